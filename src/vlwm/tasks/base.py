@@ -1,0 +1,87 @@
+"""What a task supplies: physics restored from a state, a renderer, a success rule and a demonstrator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from vlwm.errors import VlwmError
+
+REFERENCE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    states: np.ndarray
+    """(T + 1, S), in the task's `state_dtype`."""
+    actions: np.ndarray
+    """(T, A) float32; action t leads from state t."""
+    source: int | None = None
+    """The recorded demonstration that this replays, if any."""
+
+
+Demonstrator = Callable[[Sequence[int], Sequence[np.random.Generator]], list[Trajectory]]
+"""Episode numbers and one generator each, to trajectories. An episode depends on nothing else."""
+
+
+class Simulation(Protocol):
+    """Independent copies of a task's physics."""
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> np.ndarray:
+        """Apply `actions` (N, A) to the copies where `active` (N,) holds; return new states (N, S)."""
+
+
+class Task(ABC):
+    name: ClassVar[str]
+    action_dim: ClassVar[int]
+    action_limit: ClassVar[float] = 1.0
+    """Half-width of the Gymnasium action space."""
+    state_dim: ClassVar[int]
+    state_dtype: ClassVar[type] = np.float32
+    state_layouts: ClassVar[tuple[tuple[str, ...], ...]]
+    """Sets of dataset columns that, side by side, give the state. The first set present is read."""
+    draws_on_device: ClassVar[bool] = True
+    """Whether `render` is a tensor function quick enough to feed training."""
+
+    @abstractmethod
+    def initial_state(self, rng: np.random.Generator) -> np.ndarray:
+        """A state (S,) from the benchmark's reset distribution."""
+
+    @abstractmethod
+    def restore(self, states: np.ndarray) -> Simulation:
+        """One copy of the physics for each of `states` (N, S), exactly there."""
+
+    @abstractmethod
+    def render(self, states: Tensor, size: int) -> Tensor:
+        """States (N, S) to uint8 frames (N, size, size, 3) on their device.
+
+        Any size matches `images.resize` of the frame at `REFERENCE_SIZE`.
+        """
+
+    @abstractmethod
+    def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """(N,) distances that the success rule limits, in the task's units."""
+
+    @abstractmethod
+    def reached(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """(N,) booleans: the benchmark's success rule."""
+
+    def object_reached(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray | None:
+        """Success by the moved object alone, where that differs from `reached`."""
+        return None
+
+    @abstractmethod
+    def columns(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
+        """The dataset columns that store `states` (N, S), under the published names."""
+
+    @abstractmethod
+    def demonstrator(self, pace: float = 1.0) -> Demonstrator:
+        """The built-in data policy. `pace` above 1 lets episodes run up to that many times faster."""
+
+    def replayer(self, demos: Path, pace: float = 1.0) -> Demonstrator:
+        """Noisy replays of the recorded demonstrations in `demos`."""
+        raise VlwmError(f"{self.name} has no recorded demonstrations to replay; leave out --demos.")
