@@ -1,0 +1,190 @@
+"""Draw PushT as the benchmark does, at any size.
+
+A frame is a weighted sum of colours, each weighted by the share of the pixel that it covers. Only a patch
+around the block and one around the pusher are computed; the rest is a copy of the empty arena.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from vlwm.images import area_weights, resize
+from vlwm.tasks.base import REFERENCE_SIZE
+from vlwm.tasks.pusht import geometry
+from vlwm.tasks.pusht.geometry import ARENA, BOXES, PUSHER_RADIUS
+
+_WHITE, _GREEN, _WALL = (255, 255, 255), (144, 238, 144), (211, 211, 211)
+_BLOCK_EDGE, _BLOCK_FILL = (119, 136, 153), (142, 163, 183)
+_PUSHER_EDGE, _PUSHER_FILL = (65, 105, 225), (78, 126, 255)
+_PUSHER_FILL_RADIUS = 11
+
+# The benchmark draws whole pixels at 512 px. These say what that does to the block on average, in arena
+# units, and were fitted to its frames.
+_BLOCK_SHIFT = 0.5
+_EDGE_HALF_WIDTH = 2.5
+_BLUR = 2.0
+
+_BLOCK_SPAN = 149  # the longest line within the outlined T
+_MIN_DIRECT_SIZE = 32  # below it a pixel is too wide for an edge to count as straight
+_PATCH_PIXELS_PER_PASS = {"cpu": 1 << 16}
+_DEFAULT_PATCH_PIXELS_PER_PASS = 1 << 23
+
+
+def render(states: Tensor, size: int) -> Tensor:
+    """States (N, 5 or more) to uint8 frames (N, size, size, 3)."""
+    if not _MIN_DIRECT_SIZE <= size <= REFERENCE_SIZE:
+        return resize(render(states, REFERENCE_SIZE), size)
+    with torch.autocast(states.device.type, enabled=False):
+        return _painter(size, states.device).draw(states.detach().float())
+
+
+@lru_cache(maxsize=8)
+def _painter(size: int, device: torch.device) -> "_Painter":
+    with torch.inference_mode(False):
+        return _Painter(size, device)
+
+
+def _shrink_weights(size: int) -> Tensor:
+    """(size, ARENA): the benchmark's bilinear sampling to 224 px, then the area average to `size`."""
+    bilinear = interpolate(torch.eye(ARENA)[None], REFERENCE_SIZE, mode="linear")[0].T
+    return area_weights(REFERENCE_SIZE, size) @ bilinear
+
+
+def _scenery() -> Tensor:
+    """Masks (2, ARENA, ARENA) of the green T and of the walls."""
+    pixels = np.arange(ARENA) + 1j * np.arange(ARENA)[:, None]
+    x, y, angle = geometry.GREEN_POSE
+    green = np.zeros((ARENA, ARENA), bool)
+    for box in BOXES:
+        corners = complex(x, y) + np.exp(1j * angle) * geometry.box_corners(*box)
+        corners = corners.round()
+        sides = np.roll(corners, -1) - corners
+        green |= (((pixels[..., None] - corners) * sides.conj()).imag >= 0).all(-1)
+    line = np.arange(ARENA)
+    along = (line >= geometry.WALL_LOW) & (line <= geometry.WALL_HIGH)
+    across = np.minimum(abs(line - geometry.WALL_LOW), abs(line - geometry.WALL_HIGH)) <= geometry.WALL_RADIUS
+    walls = np.outer(along, across) | np.outer(across, along)
+    return torch.from_numpy(np.stack([green, walls])).float()
+
+
+def _discs() -> Tensor:
+    """Masks (2, D, D) of the whole pusher and of its bright middle."""
+    offsets = torch.arange(-PUSHER_RADIUS, PUSHER_RADIUS) + 0.5
+    distances = torch.hypot(offsets, offsets[:, None])
+    return torch.stack([distances <= PUSHER_RADIUS, distances <= _PUSHER_FILL_RADIUS]).float()
+
+
+def _windows(planes: Tensor, width: int) -> Tensor:
+    """View (K, H, W) as every square window: (K, top, left, width, width)."""
+    return planes.unfold(1, width, 1).unfold(2, width, 1)
+
+
+class _Painter:
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.size, self.pixel = size, ARENA / size
+        self.softness = _BLUR if size == REFERENCE_SIZE else math.hypot(self.pixel, _BLUR)
+        self.block_width = math.ceil((_BLOCK_SPAN + self.softness) / self.pixel)
+        budget = _PATCH_PIXELS_PER_PASS.get(device.type, _DEFAULT_PATCH_PIXELS_PER_PASS)
+        self.frames_per_pass = budget // self.block_width**2
+
+        shrink = _shrink_weights(size)
+        self.scenery = (shrink @ _scenery() @ shrink.T).to(device)
+        colours = [_GREEN, _WALL, _BLOCK_EDGE, _BLOCK_FILL, _PUSHER_EDGE, _PUSHER_FILL]
+        beneath = [_WHITE, _WHITE, _WHITE, _BLOCK_EDGE, _WHITE, _PUSHER_EDGE]
+        self.tints = np.subtract(colours, beneath).T.tolist()
+        self.background = torch.stack(self._mix(list(self.scenery)), -1)
+
+        # The pusher is one stamp at whole arena units, so its shrunk rows and columns can be tabulated.
+        # Entry i is for a stamp that ends at i; the first and last are out of sight.
+        diameter = 2 * PUSHER_RADIUS
+        weights = pad(shrink, (diameter, diameter)).unfold(1, diameter, 1).transpose(0, 1)  # (i, size, D)
+        touched = weights.sum(-1) > 0
+        self.pusher_width = int(touched.sum(1).max())
+        firsts = touched.byte().argmax(1).clamp(max=size - self.pusher_width)
+        weights = weights.take_along_dim((firsts[:, None] + torch.arange(self.pusher_width))[..., None], 1)
+        self.pusher_firsts = firsts.to(device)
+        self.pusher_rows = (weights[:, None] @ _discs()).flatten(1, 2).to(device)
+        self.pusher_columns = weights.mT.contiguous().to(device)
+        hull = np.concatenate([geometry.box_corners(*box) for box in BOXES])
+        self.corners = torch.from_numpy(geometry.as_pairs(hull)).float().T.to(device)
+
+    def draw(self, states: Tensor) -> Tensor:
+        frames = self.background.expand(len(states), -1, -1, -1).clone()
+        origins = states[:, 2:4] + _BLOCK_SHIFT
+        cos, sin = states[:, 4:5].cos(), states[:, 4:5].sin()
+        poses = torch.cat([origins, cos, sin], 1)
+        x, y = self.corners
+        lowest = origins + torch.stack([(cos * x - sin * y).amin(1), (sin * x + cos * y).amin(1)], 1)
+        firsts = ((lowest - _EDGE_HALF_WIDTH - self.softness / 2) / self.pixel + 0.5).long()
+        firsts = firsts.clamp_(0, self.size - self.block_width)
+        for part in zip(*(t.split(self.frames_per_pass) for t in (frames, poses, firsts)), strict=True):
+            self._draw_block(*part)
+        larger_pass = self.frames_per_pass * (self.block_width // self.pusher_width) ** 2
+        for part in zip(*(t.split(larger_pass) for t in (frames, poses, states[:, :2])), strict=True):
+            self._draw_pusher(*part)
+        return frames
+
+    def _draw_block(self, frames: Tensor, poses: Tensor, firsts: Tensor) -> None:
+        green, walls = _windows(self.scenery, self.block_width)[:, firsts[:, 1], firsts[:, 0]]
+        block, fill = self._block_cover(poses, firsts, 1 - walls)
+        self._paste(frames, firsts, [green.addcmul_(green, block, value=-1), walls, block, fill])
+
+    def _draw_pusher(self, frames: Tensor, poses: Tensor, positions: Tensor) -> None:
+        """Redraw everything in the pusher's patch, since the block may share its pixels."""
+        stamps = (positions.round() + PUSHER_RADIUS).long().clamp_(0, len(self.pusher_firsts) - 1)
+        firsts = self.pusher_firsts[stamps]
+        green, walls = _windows(self.scenery, self.pusher_width)[:, firsts[:, 1], firsts[:, 0]]
+        free = 1 - walls
+        block, fill = self._block_cover(poses, firsts, free)
+        rows = self.pusher_rows.index_select(0, stamps[:, 1])
+        disc, middle = (rows @ self.pusher_columns.index_select(0, stamps[:, 0])).chunk(2, 1)
+        # Solid things lie side by side within a pixel, so the pusher gets all the room the others leave.
+        disc = disc.minimum(free.sub_(block))
+        green.addcmul_(green, block + disc, value=-1)
+        self._paste(frames, firsts, [green, walls, block, fill, disc, middle.minimum(disc)])
+
+    def _block_cover(self, poses: Tensor, firsts: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
+        """Shares (N, P, P), at most `free`, that the T and its lighter inside cover from pixels `firsts`."""
+        centres = firsts[..., None] + torch.arange(free.shape[-1], device=free.device) + 0.5
+        x, y = ((centres * self.pixel - poses[:, :2, None]) / self.softness).unbind(1)
+        cos, sin = poses[:, 2:3], poses[:, 3:4]
+        across = ((cos * x)[:, None] + (sin * y)[..., None]).abs_()
+        along = (cos * y)[..., None] - (sin * x)[:, None]
+
+        def within(distances: Tensor, limit: float) -> Tensor:
+            return (limit / self.softness + 0.5 - distances).clamp_(0, 1)
+
+        (bar, bar_half_width, bar_half_height), (stem, stem_half_width, stem_half_height) = BOXES
+        top, joint, foot = (
+            bar.imag - bar_half_height,
+            bar.imag + bar_half_height,
+            stem.imag + stem_half_height,
+        )
+        edge = _EDGE_HALF_WIDTH
+        above_joint = within(along, joint + edge)
+        block = within(across, bar_half_width + edge).mul_(above_joint - within(along, top - edge))
+        block.addcmul_(within(across, stem_half_width + edge), within(along, foot + edge).sub_(above_joint))
+        bar_rows = within(along, joint - edge).sub_(within(along, top + edge))
+        fill = within(across, bar_half_width - edge).mul_(bar_rows)
+        fill.addcmul_(within(across, stem_half_width - edge), within(along, foot - edge).sub_(above_joint))
+        block = block.minimum(free)
+        return block, fill.minimum(block)
+
+    def _mix(self, covers: list[Tensor]) -> list[Tensor]:
+        """The three uint8 channels of white, tinted by the first `len(covers)` colours."""
+        channels = []
+        for tints in self.tints:
+            level = torch.full_like(covers[0], 255.5)  # the half makes the cast round
+            for cover, tint in zip(covers, tints, strict=False):
+                level.add_(cover, alpha=tint)
+            channels.append(level.int().byte())
+        return channels
+
+    def _paste(self, frames: Tensor, firsts: Tensor, covers: list[Tensor]) -> None:
+        where = torch.arange(len(frames), device=frames.device), firsts[:, 1], firsts[:, 0]
+        for plane, channel in zip(frames.unbind(-1), self._mix(covers), strict=True):
+            _windows(plane, channel.shape[-1])[where] = channel
