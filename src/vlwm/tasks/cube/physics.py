@@ -1,0 +1,138 @@
+"""The benchmark's step, as a pure function of a state and an action."""
+
+import math
+from functools import cache
+
+import mujoco
+import numpy as np
+from scipy.linalg.lapack import dgesv
+
+from vlwm.tasks.cube import scene
+from vlwm.tasks.cube.scene import ARM, GRIPPER_DRIVER, QPOS, QVEL
+
+ACTION_SCALE = np.array([0.05, 0.05, 0.05, 0.3, 1.0])
+"""Change of the effector's x, y, z, yaw and gripper closure that an action of 1 asks for."""
+SUBSTEPS = 25
+STEP_SECONDS = SUBSTEPS * scene.PHYSICS_STEP_SECONDS
+CUBE_HALF_SIZE = 0.02
+
+_EFFECTOR_LOW = np.array([0.25, -0.35, 0.02, -np.inf, 0])
+_EFFECTOR_HIGH = np.array([0.6, 0.35, 0.35, np.inf, 1])
+_HOME_JOINTS = np.pi / 2 * np.array([-1, -1, 1, -1, -1, 0])
+_START_POSITION = np.array([0.425, 0, 0.275])
+_CLOSED_DRIVER_ANGLE = 0.8
+_CLOSED_GRIPPER_CONTROL = 255
+_IK_ITERATIONS = 20
+_IK_TOLERANCE = 1e-4
+_IK_DAMPING = 1e-12 * np.eye(6)
+_IK_MAX_TURN = np.pi / 4
+
+
+def random_placement(rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Position and yaw of a cube at rest, by the benchmark's law for both starts and targets."""
+    return np.append(rng.uniform((0.3, -0.3), (0.55, 0.3)), CUBE_HALF_SIZE), rng.uniform(0, 2 * np.pi)
+
+
+def yaw_of(quaternions: np.ndarray) -> np.ndarray:
+    w, x, y, z = quaternions.T
+    return np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+
+
+def _compile_without_visuals(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    # The arm's meshes are only for show, as its links state their inertia; reading them takes a second.
+    for geom in spec.geoms:
+        if geom.meshname and "gripper/" not in geom.meshname:
+            spec.delete(geom)
+    for element in [*spec.meshes, *spec.lights]:
+        if "gripper/" not in element.name:
+            spec.delete(element)
+    spec.compiler.discardvisual = True
+    return spec.compile()
+
+
+class Physics:
+    """Keeps nothing between calls, so one instance serves any number of copies, from one thread."""
+
+    def __init__(self) -> None:
+        self._model = _compile_without_visuals(scene.scene_spec())
+        self._data = mujoco.MjData(self._model)
+        self._pinch = self._data.site("arm/gripper/pinch")
+        self._arm_model = _compile_without_visuals(scene.arm_spec())
+        self._arm_data = mujoco.MjData(self._arm_model)
+        self._flange = self._arm_data.site("attachment_site")
+        mujoco.mj_kinematics(self._model, self._data)
+        flange = self._data.site("arm/attachment_site")
+        self._gripper_length = float(np.linalg.norm(flange.xpos - self._pinch.xpos))
+
+    def initial_state(self, rng: np.random.Generator) -> np.ndarray:
+        state = np.zeros(scene.STATE_DIM)
+        state[ARM] = self._solve_joints(_START_POSITION, rng.uniform(-np.pi, np.pi), _HOME_JOINTS)
+        state[scene.CUBE_POSITION], yaw = random_placement(rng)
+        state[scene.CUBE_QUATERNION] = math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)
+        return state
+
+    def effector(self, state: np.ndarray) -> np.ndarray:
+        """The five quantities that an action changes: x, y, z, yaw and closure from 0 to 1."""
+        scene.pose_as_observed(self._model, self._data, state)
+        rotation = self._pinch.xmat
+        closure = min(max(state[GRIPPER_DRIVER] / _CLOSED_DRIVER_ANGLE, 0), 1)
+        return np.array([*self._pinch.xpos.tolist(), math.atan2(rotation[3], rotation[0]), closure])
+
+    def step(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """As in the benchmark, the workspace limits the target, and the action itself is not clipped."""
+        target = (self.effector(state) + action * ACTION_SCALE).clip(_EFFECTOR_LOW, _EFFECTOR_HIGH)
+        data = self._data
+        data.ctrl[ARM] = self._solve_joints(target[:3], target[3], state[ARM])
+        data.ctrl[-1] = _CLOSED_GRIPPER_CONTROL * target[4]
+        data.qpos[:], data.qvel[:] = state[QPOS], state[QVEL]
+        # The solver's first guess is not in the state; without it, replays are exact to the bit.
+        data.qacc_warmstart[:] = 0
+        mujoco.mj_step(self._model, data, nstep=SUBSTEPS)
+        return np.concatenate([data.qpos, data.qvel])
+
+    def _solve_joints(self, position: np.ndarray, yaw: float, joints: np.ndarray) -> np.ndarray:
+        """Arm angles near `joints` that point the gripper down at `position`, by damped least squares.
+
+        The limits are the benchmark's: where the search stops is part of its dynamics.
+        """
+        model, data, flange = self._arm_model, self._arm_data, self._flange
+        flange_position = position + np.array([0, 0, self._gripper_length])
+        # The gripper is mounted a quarter turn from the flange.
+        half_yaw = yaw / 2 - np.pi / 4
+        flange_quaternion = np.array([0, math.cos(half_yaw), math.sin(half_yaw), 0])
+        error, jacobian = np.empty(6), np.empty((6, 6))
+        offset, turn, quaternion = error[:3], error[3:], np.empty(4)
+        angles = data.qpos
+        angles[:] = joints
+        for _ in range(_IK_ITERATIONS):
+            mujoco.mj_kinematics(model, data)
+            np.subtract(flange_position, flange.xpos, out=offset)
+            mujoco.mju_mat2Quat(quaternion, flange.xmat)
+            mujoco.mju_negQuat(quaternion, quaternion)
+            mujoco.mju_mulQuat(quaternion, flange_quaternion, quaternion)
+            mujoco.mju_quat2Vel(turn, quaternion, 1.0)
+            if max(offset @ offset, turn @ turn) <= _IK_TOLERANCE**2:
+                break
+            mujoco.mj_comPos(model, data)
+            mujoco.mj_jacSite(model, data, jacobian[:3], jacobian[3:], flange.id)
+            update = dgesv(jacobian @ jacobian.T + _IK_DAMPING, error)[2] @ jacobian
+            angles += update * (_IK_MAX_TURN / max(_IK_MAX_TURN, *map(abs, update.tolist())))
+        return angles.copy()
+
+
+@cache
+def shared_physics() -> Physics:
+    return Physics()
+
+
+class Copies:
+    """Independent simulations; each costs only its state."""
+
+    def __init__(self, states: np.ndarray) -> None:
+        self._states = np.array(states, np.float64, order="C")
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> np.ndarray:
+        physics = shared_physics()
+        for copy in np.flatnonzero(active):
+            self._states[copy] = physics.step(self._states[copy], actions[copy])
+        return self._states.copy()

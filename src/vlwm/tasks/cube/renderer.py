@@ -1,0 +1,132 @@
+"""Frames with the benchmark's camera and look, from a scene made cheap enough for software OpenGL."""
+
+import atexit
+import threading
+from dataclasses import dataclass
+from functools import cache
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlwm.images import resize
+from vlwm.tasks.base import REFERENCE_SIZE
+from vlwm.tasks.cube import opengl, scene
+from vlwm.tasks.cube.meshes import simplify
+
+_COLLISION_GROUP = 3
+_GRIPPER_PURPLE = (0.61, 0.28, 0.82, 1)
+_SCENE_EXTENT = 0.7
+_SHADOW_CENTRE_X, _SHADOW_HALF_WIDTH = 0.22, 0.52  # the square of floor under the arm's working range
+_FRAMES_PER_RESIZE = 8
+_drawing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Detail:
+    arm_cell: float
+    """Vertices of the arm within about this many metres are merged."""
+    gripper_cell: float
+    floor_tile: float
+    """The floor is lit at the corners of tiles this wide."""
+    shadow_map_size: int
+    multisamples: int
+
+
+_FINE = _Detail(arm_cell=0.008, gripper_cell=0.004, floor_tile=0.1, shadow_map_size=512, multisamples=4)
+# For frames of half size or less, where shrinking does the antialiasing.
+_COARSE = _Detail(arm_cell=0.016, gripper_cell=0.006, floor_tile=0.1, shadow_map_size=256, multisamples=0)
+
+
+def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:
+    full = spec.copy().compile()
+    for mesh in spec.meshes:
+        index = full.mesh(mesh.name).id
+        vertices = full.mesh_vert[full.mesh_vertadr[index] :][: full.mesh_vertnum[index]]
+        faces = full.mesh_face[full.mesh_faceadr[index] :][: full.mesh_facenum[index]]
+        # Compiling moves a mesh to its inertial frame; move it back.
+        rotation = np.empty(9)
+        mujoco.mju_quat2Mat(rotation, full.mesh_quat[index])
+        vertices = vertices @ rotation.reshape(3, 3).T + full.mesh_pos[index]
+        cell = detail.gripper_cell if "gripper/" in mesh.name else detail.arm_cell
+        vertices, faces = simplify(vertices, faces, cell)
+        mesh.file, mesh.scale = "", (1, 1, 1)
+        mesh.uservert, mesh.userface = vertices.ravel(), faces.ravel()
+        mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL  # it may no longer enclose a volume
+
+
+def _visual_model(detail: _Detail) -> mujoco.MjModel:
+    spec = scene.scene_spec()
+    for geom in spec.geoms:
+        if geom.group == _COLLISION_GROUP:
+            spec.delete(geom)
+    _simplify_meshes(spec, detail)
+    spec.worldbody.add_camera(pos=(1.053, -0.014, 0.639), xyaxes=(0, 1, 0, -0.628, 0.001, 0.778))
+    for material in ("black", "pad_gray"):
+        spec.material(f"arm/gripper/{material}").rgba = _GRIPPER_PURPLE
+    spec.geom("floor").size[2] = detail.floor_tile
+    spec.stat.extent = _SCENE_EXTENT
+    # This light is directional, so its position only centres the shadow map.
+    spec.light("global").pos[0] = _SHADOW_CENTRE_X
+    visual = spec.visual
+    visual.map.shadowclip = _SHADOW_HALF_WIDTH / _SCENE_EXTENT
+    visual.map.znear, visual.map.zfar = 0.1, 10
+    visual.global_.offwidth = visual.global_.offheight = REFERENCE_SIZE
+    visual.quality.shadowsize = detail.shadow_map_size
+    visual.quality.offsamples = detail.multisamples
+    visual.quality.numquads = 1
+    return spec.compile()
+
+
+class _Camera:
+    """Draws at the reference size: smaller views blur the floor's lines, and save little time."""
+
+    def __init__(self, detail: _Detail) -> None:
+        self._gl = opengl.new_context()
+        self._model = _visual_model(detail)
+        self._data = mujoco.MjData(self._model)
+        self._scene = mujoco.MjvScene(self._model, maxgeom=2 * self._model.ngeom)
+        self._options = mujoco.MjvOption()
+        self._view = mujoco.MjvCamera()
+        self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
+        with self._gl.as_current():
+            self._resources = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
+        # Left to the garbage collector, these would be freed after the back end has shut down.
+        atexit.register(self._close)
+
+    def draw(self, states: np.ndarray) -> Tensor:
+        model, data = self._model, self._data
+        viewport = mujoco.MjrRect(0, 0, REFERENCE_SIZE, REFERENCE_SIZE)
+        bottom_up = np.empty((len(states), REFERENCE_SIZE, REFERENCE_SIZE, 3), np.uint8)
+        with self._gl.as_current():
+            for state, frame in zip(states, bottom_up, strict=True):
+                scene.pose_as_observed(model, data, state)
+                mujoco.mj_camlight(model, data)
+                mujoco.mjv_updateScene(
+                    model, data, self._options, None, self._view, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+                )
+                mujoco.mjr_render(viewport, self._scene, self._resources)
+                mujoco.mjr_readPixels(frame, None, viewport, self._resources)
+        return torch.from_numpy(bottom_up[:, ::-1].copy())
+
+    def _close(self) -> None:
+        with _drawing:
+            with self._gl.as_current():
+                self._resources.free()
+            self._gl.free()
+
+
+_camera = cache(_Camera)
+
+
+def render(states: np.ndarray, size: int) -> Tensor:
+    """States (N, S) to uint8 frames (N, size, size, 3)."""
+    frames = torch.empty(len(states), size, size, 3, dtype=torch.uint8, device="cpu")
+    with _drawing:
+        camera = _camera(_COARSE if 2 * size <= REFERENCE_SIZE else _FINE)
+        for first in range(0, len(states), _FRAMES_PER_RESIZE):
+            rows = slice(first, first + _FRAMES_PER_RESIZE)
+            frames[rows] = resize(camera.draw(states[rows]), size)
+    return frames

@@ -1,0 +1,54 @@
+"""The cube's physics, renderer and oracle behind the `Task` interface."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from torch import Tensor
+
+from vlwm.tasks.base import Demonstrator, Task
+from vlwm.tasks.cube import oracle, physics, renderer, scene
+from vlwm.tasks.cube.scene import CUBE_POSITION
+
+GOAL_RADIUS = 0.04
+
+
+class Cube(Task):
+    name = "cube"
+    action_dim = 5
+    state_dim = scene.STATE_DIM
+    state_dtype = np.float64
+    state_layouts = (("qpos", "qvel"),)
+    draws_on_device = False
+
+    def initial_state(self, rng: np.random.Generator) -> np.ndarray:
+        return physics.shared_physics().initial_state(rng)
+
+    def restore(self, states: np.ndarray) -> physics.Copies:
+        return physics.Copies(states)
+
+    def render(self, states: Tensor, size: int) -> Tensor:
+        return renderer.render(states.detach().cpu().double().contiguous().numpy(), size).to(states.device)
+
+    def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(states[..., CUBE_POSITION] - goals[..., CUBE_POSITION], axis=-1)
+
+    def reached(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        return self.distance(states, goals) <= GOAL_RADIUS
+
+    def columns(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
+        rows = np.ascontiguousarray(states, np.float64)
+        effectors = np.reshape([physics.shared_physics().effector(row) for row in rows], (-1, 5))
+        quaternions = rows[:, scene.CUBE_QUATERNION]
+        return {
+            "qpos": rows[:, scene.QPOS],
+            "qvel": rows[:, scene.QVEL],
+            "privileged_block_0_pos": rows[:, CUBE_POSITION],
+            "privileged_block_0_quat": quaternions,
+            "privileged_block_0_yaw": physics.yaw_of(quaternions)[:, None],
+            "proprio_effector_pos": effectors[:, :3],
+            "proprio_effector_yaw": effectors[:, 3:4],
+            "proprio_gripper_opening": effectors[:, 4:],
+        }
+
+    def demonstrator(self, pace: float = 1.0) -> Demonstrator:
+        return lambda episodes, rngs: [oracle.demonstrate(rng, pace) for rng in rngs]
