@@ -22,15 +22,17 @@ _BLOCK_EDGE, _BLOCK_FILL = (119, 136, 153), (142, 163, 183)
 _PUSHER_EDGE, _PUSHER_FILL = (65, 105, 225), (78, 126, 255)
 _PUSHER_FILL_RADIUS = 11
 
-# The benchmark draws whole pixels at 512 px. These say what that does to the block on average, in arena
-# units, and were fitted to its frames.
-_BLOCK_SHIFT = 0.5
-_EDGE_HALF_WIDTH = 2.5
-_BLUR = 2.0
+_OUTLINE_RADIUS = 2
 
-_BLOCK_SPAN = 149  # the longest line within the outlined T
+# The benchmark draws whole pixels at 512 px. These say what that does on average, in arena units, and were
+# fitted to its frames.
+_BLOCK_SHIFT = 0.4
+_DISC_TRIM = 0.2
+_BLUR = 1.3
+
+_BLOCK_SPAN = 150  # the longest line within the outlined T
 _MIN_DIRECT_SIZE = 32  # below it a pixel is too wide for an edge to count as straight
-_PATCH_PIXELS_PER_PASS = {"cpu": 1 << 16}
+_PATCH_PIXELS_PER_PASS = {"cpu": 1 << 17}
 _DEFAULT_PATCH_PIXELS_PER_PASS = 1 << 23
 
 
@@ -54,6 +56,12 @@ def _shrink_weights(size: int) -> Tensor:
     return area_weights(REFERENCE_SIZE, size) @ bilinear
 
 
+def _wall_lines() -> np.ndarray:
+    """(ARENA,) mask of the rows, or columns, that a wall runs along."""
+    walls = np.array([geometry.WALL_LOW, geometry.WALL_HIGH])
+    return np.abs(np.arange(ARENA)[:, None] - walls).min(1) <= geometry.WALL_RADIUS
+
+
 def _scenery() -> Tensor:
     """Masks (2, ARENA, ARENA) of the green T and of the walls."""
     pixels = np.arange(ARENA) + 1j * np.arange(ARENA)[:, None]
@@ -63,10 +71,12 @@ def _scenery() -> Tensor:
         corners = complex(x, y) + np.exp(1j * angle) * geometry.box_corners(*box)
         corners = corners.round()
         sides = np.roll(corners, -1) - corners
-        green |= (((pixels[..., None] - corners) * sides.conj()).imag >= 0).all(-1)
-    line = np.arange(ARENA)
+        # Each row is filled from the pixel in which its left end falls.
+        probes = pixels[..., None] + 0.99 * (sides.imag < 0)
+        rows = (pixels.imag >= corners.imag.min()) & (pixels.imag <= corners.imag.max())
+        green |= rows & (((probes - corners) * sides.conj()).imag >= 0).all(-1)
+    line, across = np.arange(ARENA), _wall_lines()
     along = (line >= geometry.WALL_LOW) & (line <= geometry.WALL_HIGH)
-    across = np.minimum(abs(line - geometry.WALL_LOW), abs(line - geometry.WALL_HIGH)) <= geometry.WALL_RADIUS
     walls = np.outer(along, across) | np.outer(across, along)
     return torch.from_numpy(np.stack([green, walls])).float()
 
@@ -74,8 +84,21 @@ def _scenery() -> Tensor:
 def _discs() -> Tensor:
     """Masks (2, D, D) of the whole pusher and of its bright middle."""
     offsets = torch.arange(-PUSHER_RADIUS, PUSHER_RADIUS) + 0.5
-    distances = torch.hypot(offsets, offsets[:, None])
+    distances = torch.hypot(offsets, offsets[:, None]) + _DISC_TRIM
     return torch.stack([distances <= PUSHER_RADIUS, distances <= _PUSHER_FILL_RADIUS]).float()
+
+
+def _outline_half_width(cos: Tensor, sin: Tensor) -> Tensor:
+    """The benchmark offsets each edge by whole pixels, so the block's outline thins and swells as it turns."""
+    offset = (_OUTLINE_RADIUS * cos).round() * cos + (_OUTLINE_RADIUS * sin).round() * sin
+    return offset + cos.maximum(sin) / 2
+
+
+def _new_frames(count: int, size: int, device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        # NumPy asks for huge pages. Faulting in small ones takes longer than drawing does.
+        return torch.from_numpy(np.empty((count, size, size, 3), np.uint8))
+    return torch.empty(count, size, size, 3, dtype=torch.uint8, device=device)
 
 
 def _windows(planes: Tensor, width: int) -> Tensor:
@@ -101,7 +124,8 @@ class _Painter:
         # The pusher is one stamp at whole arena units, so its shrunk rows and columns can be tabulated.
         # Entry i is for a stamp that ends at i; the first and last are out of sight.
         diameter = 2 * PUSHER_RADIUS
-        weights = pad(shrink, (diameter, diameter)).unfold(1, diameter, 1).transpose(0, 1)  # (i, size, D)
+        uncovered = shrink * torch.from_numpy(~_wall_lines())  # the pusher passes under the walls
+        weights = pad(uncovered, (diameter, diameter)).unfold(1, diameter, 1).transpose(0, 1)  # (i, size, D)
         touched = weights.sum(-1) > 0
         self.pusher_width = int(touched.sum(1).max())
         firsts = touched.byte().argmax(1).clamp(max=size - self.pusher_width)
@@ -113,13 +137,13 @@ class _Painter:
         self.corners = torch.from_numpy(geometry.as_pairs(hull)).float().T.to(device)
 
     def draw(self, states: Tensor) -> Tensor:
-        frames = self.background.expand(len(states), -1, -1, -1).clone()
+        frames = _new_frames(len(states), self.size, states.device).copy_(self.background)
         origins = states[:, 2:4] + _BLOCK_SHIFT
         cos, sin = states[:, 4:5].cos(), states[:, 4:5].sin()
-        poses = torch.cat([origins, cos, sin], 1)
+        poses = torch.cat([origins, cos, sin, _outline_half_width(cos.abs(), sin.abs())], 1)
         x, y = self.corners
         lowest = origins + torch.stack([(cos * x - sin * y).amin(1), (sin * x + cos * y).amin(1)], 1)
-        firsts = ((lowest - _EDGE_HALF_WIDTH - self.softness / 2) / self.pixel + 0.5).long()
+        firsts = ((lowest - poses[:, 4:] - self.softness / 2) / self.pixel + 0.5).long()
         firsts = firsts.clamp_(0, self.size - self.block_width)
         for part in zip(*(t.split(self.frames_per_pass) for t in (frames, poses, firsts)), strict=True):
             self._draw_block(*part)
@@ -155,7 +179,7 @@ class _Painter:
         across = ((cos * x)[:, None] + (sin * y)[..., None]).abs_()
         along = (cos * y)[..., None] - (sin * x)[:, None]
 
-        def within(distances: Tensor, limit: float) -> Tensor:
+        def within(distances: Tensor, limit: Tensor) -> Tensor:
             return (limit / self.softness + 0.5 - distances).clamp_(0, 1)
 
         (bar, bar_half_width, bar_half_height), (stem, stem_half_width, stem_half_height) = BOXES
@@ -164,7 +188,7 @@ class _Painter:
             bar.imag + bar_half_height,
             stem.imag + stem_half_height,
         )
-        edge = _EDGE_HALF_WIDTH
+        edge = poses[:, 4:, None]
         above_joint = within(along, joint + edge)
         block = within(across, bar_half_width + edge).mul_(above_joint - within(along, top - edge))
         block.addcmul_(within(across, stem_half_width + edge), within(along, foot + edge).sub_(above_joint))

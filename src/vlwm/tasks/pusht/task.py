@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vlwm.errors import require
 from vlwm.tasks.base import Demonstrator, Task
+from vlwm.tasks.pusht.demonstrator import demonstrate
 from vlwm.tasks.pusht.geometry import wrap
 from vlwm.tasks.pusht.physics import Arenas, initial_state
 from vlwm.tasks.pusht.recordings import read_recordings
@@ -48,7 +49,8 @@ class PushT(Task):
         return {"state": states, "proprio": states[:, [0, 1, 5, 6]]}
 
     def demonstrator(self, pace: float = 1.0) -> Demonstrator:
-        raise NotImplementedError
+        _check_pace(pace)
+        return lambda _, rngs: [episode.trajectory for episode in demonstrate(pace, rngs)]
 
     def replayer(self, demos: Path, pace: float = 1.0) -> Demonstrator:
         _check_pace(pace)
