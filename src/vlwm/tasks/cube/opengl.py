@@ -39,8 +39,8 @@ def _failure(backend: str) -> str | None:
         return "timed out"
     if trial.returncode == 0:
         return None
-    errors = [line for line in trial.stderr.splitlines() if "Error" in line]
-    return errors[0].strip() if errors else f"exit status {trial.returncode}"
+    errors = [line for line in trial.stderr.splitlines() if "Error: " in line]
+    return errors[-1] if errors else f"exit status {trial.returncode}"
 
 
 @cache

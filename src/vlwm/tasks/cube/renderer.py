@@ -15,10 +15,12 @@ from vlwm.tasks.base import REFERENCE_SIZE
 from vlwm.tasks.cube import opengl, scene
 from vlwm.tasks.cube.meshes import simplify
 
-_COLLISION_GROUP = 3
+_ARM_GROUP, _COLLISION_GROUP = 2, 3
 _GRIPPER_PURPLE = (0.61, 0.28, 0.82, 1)
 _SCENE_EXTENT = 0.7
 _SHADOW_CENTRE_X, _SHADOW_HALF_WIDTH = 0.22, 0.52  # the square of floor under the arm's working range
+_FLOOR_TILE = 0.1  # the floor is lit at the corners of tiles this wide
+_SKY_ROWS = 6
 _FRAMES_PER_RESIZE = 8
 _drawing = threading.Lock()
 
@@ -27,16 +29,24 @@ _drawing = threading.Lock()
 class _Detail:
     arm_cell: float
     """Vertices of the arm within about this many metres are merged."""
-    gripper_cell: float
-    floor_tile: float
-    """The floor is lit at the corners of tiles this wide."""
+    gripper_body_cell: float
+    finger_cell: float
     shadow_map_size: int
     multisamples: int
 
+    def cell(self, mesh: str) -> float:
+        if "gripper/" not in mesh:
+            return self.arm_cell
+        return self.gripper_body_cell if "gripper/base" in mesh else self.finger_cell
 
-_FINE = _Detail(arm_cell=0.008, gripper_cell=0.004, floor_tile=0.1, shadow_map_size=512, multisamples=4)
+
+_FINE = _Detail(
+    arm_cell=0.008, gripper_body_cell=0.004, finger_cell=0.004, shadow_map_size=512, multisamples=4
+)
 # For frames of half size or less, where shrinking does the antialiasing.
-_COARSE = _Detail(arm_cell=0.016, gripper_cell=0.006, floor_tile=0.1, shadow_map_size=256, multisamples=0)
+_COARSE = _Detail(
+    arm_cell=0.014, gripper_body_cell=0.01, finger_cell=0.006, shadow_map_size=256, multisamples=0
+)
 
 
 def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:
@@ -49,8 +59,7 @@ def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:
         rotation = np.empty(9)
         mujoco.mju_quat2Mat(rotation, full.mesh_quat[index])
         vertices = vertices @ rotation.reshape(3, 3).T + full.mesh_pos[index]
-        cell = detail.gripper_cell if "gripper/" in mesh.name else detail.arm_cell
-        vertices, faces = simplify(vertices, faces, cell)
+        vertices, faces = simplify(vertices, faces, detail.cell(mesh.name))
         mesh.file, mesh.scale = "", (1, 1, 1)
         mesh.uservert, mesh.userface = vertices.ravel(), faces.ravel()
         mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL  # it may no longer enclose a volume
@@ -65,7 +74,7 @@ def _visual_model(detail: _Detail) -> mujoco.MjModel:
     spec.worldbody.add_camera(pos=(1.053, -0.014, 0.639), xyaxes=(0, 1, 0, -0.628, 0.001, 0.778))
     for material in ("black", "pad_gray"):
         spec.material(f"arm/gripper/{material}").rgba = _GRIPPER_PURPLE
-    spec.geom("floor").size[2] = detail.floor_tile
+    spec.geom("floor").size[2] = _FLOOR_TILE
     spec.stat.extent = _SCENE_EXTENT
     # This light is directional, so its position only centres the shadow map.
     spec.light("global").pos[0] = _SHADOW_CENTRE_X
@@ -95,8 +104,19 @@ class _Camera:
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
         # Left to the garbage collector, these would be freed after the back end has shut down.
         atexit.register(self._close)
+        # The sky is a fixed strip, and a tenth of the cost: draw it once, with nothing in front.
+        self._options.geomgroup[_ARM_GROUP] = 0
+        self._sky = self._draw_scene(np.zeros((1, scene.STATE_DIM)))[:, :_SKY_ROWS]
+        self._options.geomgroup[_ARM_GROUP] = 1
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
 
     def draw(self, states: np.ndarray) -> Tensor:
+        frames = self._draw_scene(states)
+        top = frames[:, :_SKY_ROWS]
+        np.copyto(top, self._sky, where=~top.any(-1, keepdims=True))
+        return torch.from_numpy(frames)
+
+    def _draw_scene(self, states: np.ndarray) -> np.ndarray:
         model, data = self._model, self._data
         viewport = mujoco.MjrRect(0, 0, REFERENCE_SIZE, REFERENCE_SIZE)
         bottom_up = np.empty((len(states), REFERENCE_SIZE, REFERENCE_SIZE, 3), np.uint8)
@@ -109,7 +129,7 @@ class _Camera:
                 )
                 mujoco.mjr_render(viewport, self._scene, self._resources)
                 mujoco.mjr_readPixels(frame, None, viewport, self._resources)
-        return torch.from_numpy(bottom_up[:, ::-1].copy())
+        return bottom_up[:, ::-1].copy()
 
     def _close(self) -> None:
         with _drawing:
