@@ -15,17 +15,18 @@ from vlwm.tasks.pusht.pushes import Pose, Push, choose_push
 from vlwm.tasks.pusht.routes import CONTACTS
 
 MIN_STEPS, MAX_STEPS = 120, 300
-TOLERANCE = 6.0
+TOLERANCE = 5.0
 """A target is reached once `Pose.gap` is below this."""
 
 # Speeds are in arena units a step, at pace 1.
 _TRAVEL_SPEED, _PUSH_SPEED, _ACCELERATION = 17.0, 9.0, 4.0
-_FINE_SPEED, _FINE_GAIN, _BRAKING = 2.0, 0.15, 0.2
-_AGILITY = 0.55
+_FINE_SPEED = 2.0
+_FINE_GAIN, _BRAKING = 0.15, 0.2  # speed allowed per unit left to the target, and to the contact
+_AGILITY = 0.55  # the share of a wanted change of action that is made in one step
 _TEMPO_SPREAD = 0.2
 _TREMOR, _TREMOR_MEMORY = 0.8, 0.7
-_MAX_SLIP = 10
-_RETHINK_AFTER = 70
+# The hand chooses again after this much pushing, slipping from its contact, or knocking the block on the way.
+_RETHINK_AFTER, _MAX_SLIP, _MAX_BUMP = 70, 10, 15
 _GREEN = Pose.from_origin(complex(*GREEN_POSE[:2]), GREEN_POSE[2])
 
 
@@ -90,7 +91,7 @@ class _Hand:
         self.aims.append(self._aim)
         here = block.locate(pusher)
         push = self._push
-        if push is None or self._finished(push, here):
+        if push is None or self._finished(push, here, block):
             push = self._push = choose_push(pusher, block, self._target, TOLERANCE, self._whims)
             self._pushed = 0.0
         self._tremor = _TREMOR_MEMORY * self._tremor + self._jolts[step]
@@ -108,9 +109,9 @@ class _Hand:
         # Kept for the whole target: preferences that changed at every choice would make the hand dither.
         self._whims = self._rng.random(len(CONTACTS))
 
-    def _finished(self, push: Push, here: complex) -> bool:
+    def _finished(self, push: Push, here: complex, block: Pose) -> bool:
         if push.route:
-            return False
+            return block.gap(push.block) > _MAX_BUMP
         return (
             self._pushed + self._speed / 2 >= min(push.stroke, _RETHINK_AFTER)
             or abs(here - push.contact) > _MAX_SLIP
@@ -120,11 +121,13 @@ class _Hand:
         """Where the pusher goes next in the block's present frame: along the route, then into the push."""
         ahead = sum(abs(b - a) for a, b in pairwise([*push.route, here]))
         # Ease into each contact, and push gently near the target.
-        pushing = min(self._tempo * _PUSH_SPEED, _FINE_SPEED + _FINE_GAIN * gap)
+        # Scaled by the whole tempo, that would overshoot.
+        haste = math.sqrt(self._tempo)
+        pushing = min(self._tempo * _PUSH_SPEED, haste * (_FINE_SPEED + _FINE_GAIN * gap))
         self._speed = min(
             self._speed + self._tempo * _ACCELERATION,
             self._tempo * _TRAVEL_SPEED,
-            pushing + _BRAKING * ahead,
+            pushing + haste * _BRAKING * ahead,
         )
         left = self._speed
         while push.route:

@@ -23,10 +23,11 @@ GYRATION_RADIUS = math.sqrt(geometry.MOMENT / geometry.MASS)
 # Costs are in units of the pusher's free travel.
 _PUSH_COST = 1.4
 _CHANGE_COST = 25
-_ERROR_COST, _ROOT_ERROR_COST = 5.0, 130
 _WALL_COST = 12
 _WHIM = 25
-_BEAM = 10
+# The root makes small errors dear: each takes another trip round the block, so finishing beats creeping up.
+_ERROR_COST, _ROOT_ERROR_COST = 5.0, 130
+_BEAM = 10  # first contacts whose second pushes are tried
 _STROKES = np.array([5, 10, 17, 26, 38, 54, 75, 100, 135, 180])
 
 
@@ -48,12 +49,15 @@ class Pose(NamedTuple):
         return CENTRE_OF_GRAVITY + (point - self.centre) * cmath.exp(-1j * self.angle)
 
     def gap(self, other: "Pose") -> float:
+        """Distance between poses, with the turn counted at `GYRATION_RADIUS`."""
         turn = math.remainder(other.angle - self.angle, math.tau)
         return math.hypot(abs(other.centre - self.centre), GYRATION_RADIUS * turn)
 
 
 @dataclass
 class Push:
+    block: Pose
+    """Where the block was when this was chosen."""
     route: list[complex]
     """Waypoints still to pass, in the block's frame, the next one last."""
     contact: complex
@@ -118,6 +122,7 @@ def choose_push(pusher: complex, block: Pose, target: Pose, tolerance: float, wh
     best = np.minimum(alone[first], costs[first] + seconds.min((1, 2))).argmin()
     contact, stroke = first[0][best], first[1][best]
     return Push(
+        block,
         routes.to(contact),
         complex(CONTACTS[contact]),
         complex(_SLIDES[contact]),

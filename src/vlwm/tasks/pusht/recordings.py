@@ -71,7 +71,8 @@ def _read_arrays(path: Path) -> list[np.ndarray]:
     # The published zip keeps the zarr some folders down.
     groups = [member.parts[:-1] for member in members if member.name in _GROUP_FILES]
     if groups:
-        return _read_zarr(path, "/".join(min(groups, key=len)))
+        outermost = min(groups, key=len)
+        return _read_zarr(path, "/".join(outermost))
     with np.load(path) as arrays:
         return [np.asarray(arrays[PurePosixPath(name).name]) for name in _ARRAYS]
 

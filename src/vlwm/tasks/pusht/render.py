@@ -89,16 +89,9 @@ def _discs() -> Tensor:
 
 
 def _outline_half_width(cos: Tensor, sin: Tensor) -> Tensor:
-    """The benchmark offsets each edge by whole pixels, so the block's outline thins and swells as it turns."""
+    """The benchmark offsets each edge by whole pixels, so the outline thins and swells as it turns."""
     offset = (_OUTLINE_RADIUS * cos).round() * cos + (_OUTLINE_RADIUS * sin).round() * sin
     return offset + cos.maximum(sin) / 2
-
-
-def _new_frames(count: int, size: int, device: torch.device) -> Tensor:
-    if device.type == "cpu":
-        # NumPy asks for huge pages. Faulting in small ones takes longer than drawing does.
-        return torch.from_numpy(np.empty((count, size, size, 3), np.uint8))
-    return torch.empty(count, size, size, 3, dtype=torch.uint8, device=device)
 
 
 def _windows(planes: Tensor, width: int) -> Tensor:
@@ -137,7 +130,7 @@ class _Painter:
         self.corners = torch.from_numpy(geometry.as_pairs(hull)).float().T.to(device)
 
     def draw(self, states: Tensor) -> Tensor:
-        frames = _new_frames(len(states), self.size, states.device).copy_(self.background)
+        frames = self.background.new_empty(len(states), self.size, self.size, 3)
         origins = states[:, 2:4] + _BLOCK_SHIFT
         cos, sin = states[:, 4:5].cos(), states[:, 4:5].sin()
         poses = torch.cat([origins, cos, sin, _outline_half_width(cos.abs(), sin.abs())], 1)
@@ -153,6 +146,7 @@ class _Painter:
         return frames
 
     def _draw_block(self, frames: Tensor, poses: Tensor, firsts: Tensor) -> None:
+        frames.copy_(self.background)
         green, walls = _windows(self.scenery, self.block_width)[:, firsts[:, 1], firsts[:, 0]]
         block, fill = self._block_cover(poses, firsts, 1 - walls)
         self._paste(frames, firsts, [green.addcmul_(green, block, value=-1), walls, block, fill])

@@ -71,8 +71,9 @@ class Routes:
     def __init__(self, start: complex, origin: complex, heading: complex) -> None:
         tolls = outside_cost(origin + heading * _WAYPOINTS)
         direct = _straight_lengths(np.array([start]), _WAYPOINTS)
-        if np.isinf(direct).all():  # the pusher began inside the block
-            direct = np.abs(_WAYPOINTS - start)
+        if np.isinf(direct).all():  # the pusher is inside the block, so take the nearest way out
+            distances = np.abs(_WAYPOINTS - start)
+            direct[distances.argmin()] = distances.min()
         lengths, hops = direct + tolls, _FROM_CORNERS + tolls + 1
         while True:
             via_corners = lengths[: len(_CORNERS), None] + hops
@@ -85,7 +86,7 @@ class Routes:
         offsets = CONTACTS - start
         self._slides = (np.abs(offsets) < 3 * _CONTACT_SPACING) & (
             clearance(start + offsets[:, None] * _SAMPLES[::3]).min(1)
-            > min(clearance(np.array(start)), PUSHER_RADIUS) - 1
+            > np.minimum(clearance(np.array(start)), PUSHER_RADIUS) - 1
         )
         self.lengths = np.where(
             self._slides, np.abs(offsets) + tolls[len(_CORNERS) :], lengths[len(_CORNERS) :] + _STANDOFF
