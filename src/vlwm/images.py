@@ -1,9 +1,14 @@
-"""The one resize that models, caches and renderers agree on."""
+"""Reading pictures, and the one resize that models, caches and renderers agree on."""
 
 from functools import lru_cache
+from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch import Tensor
+
+from vlwm.errors import VlwmError
 
 _PIXELS_PER_PASS = 1 << 19  # keeps the float copy of large frames in cache
 
@@ -32,3 +37,16 @@ def resize(frames: Tensor, size: int) -> Tensor:
             short = (rows @ source.flatten(2).float()).unflatten(2, (width, 3))
             target.copy_((short.transpose(2, 3) @ columns.T).transpose(2, 3).round_())
     return resized
+
+
+def read_image(path: Path) -> np.ndarray:
+    """A picture file as it is displayed: upright, RGB and uint8, with any transparency over white."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            white = Image.new("RGBA", image.size, "white")
+            return np.array(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise VlwmError(f"Cannot read the image {path}: {error}") from None

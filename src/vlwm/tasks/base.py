@@ -42,10 +42,8 @@ class Task(ABC):
     """Half-width of the Gymnasium action space."""
     state_dim: ClassVar[int]
     state_dtype: ClassVar[type] = np.float32
-    state_layouts: ClassVar[tuple[tuple[str, ...], ...]]
-    """Sets of dataset columns that, side by side, give the state. The first set present is read."""
-    draws_on_device: ClassVar[bool] = True
-    """Whether `render` is a tensor function quick enough to feed training."""
+    episodes_per_batch: ClassVar[int] = 32
+    """Episodes recorded together, and so the most that an interruption costs a worker."""
 
     @abstractmethod
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:

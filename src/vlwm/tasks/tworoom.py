@@ -42,7 +42,6 @@ class TwoRoom(Task):
     name = "tworoom"
     action_dim = 2
     state_dim = 2
-    state_layouts = (("pos_agent",), ("proprio",), ("state",))
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         while True:

@@ -17,8 +17,7 @@ class Cube(Task):
     action_dim = 5
     state_dim = scene.STATE_DIM
     state_dtype = np.float64
-    state_layouts = (("qpos", "qvel"),)
-    draws_on_device = False
+    episodes_per_batch = 2
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return physics.shared_physics().initial_state(rng)

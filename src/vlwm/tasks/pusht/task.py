@@ -24,7 +24,6 @@ class PushT(Task):
     name = "pusht"
     action_dim = 2
     state_dim = 7
-    state_layouts = (("state",),)
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return initial_state(rng)

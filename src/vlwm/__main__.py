@@ -1,0 +1,5 @@
+import sys
+
+from vlwm.cli import main
+
+sys.exit(main())

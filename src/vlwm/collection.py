@@ -1,0 +1,154 @@
+"""Recording a task's demonstrator to a dataset, on all cores and safe against interruption.
+
+Workers write batches of episodes as part files, each of which appears whole or not at all. Once all are
+there they are joined, so a rerun only has to make the missing ones.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import h5py
+import loky
+import numpy as np
+import torch
+
+from vlwm.config import CollectConfig
+from vlwm.console import note, progress_bar
+from vlwm.data.hdf5 import Hdf5Writer
+from vlwm.datasets import from_trajectories
+from vlwm.errors import require
+from vlwm.files import differences, exclusive, read_json, replacing, write_json
+from vlwm.tasks import get_task
+from vlwm.tasks.base import Demonstrator, Trajectory
+
+_BLOCK_STRIDE = 5
+_FRAME_BYTES_PER_WRITE = 1 << 23
+
+
+def collect(
+    task: str,
+    out: str | os.PathLike[str],
+    *,
+    demos: str | os.PathLike[str] | None = None,
+    workers: int = 0,
+    **settings: Any,
+) -> Path:
+    """Record episodes to the HDF5 file `out`. The same call again finishes an interrupted one.
+
+    `settings` are those of `CollectConfig`. The data does not depend on `workers` (0: one a core).
+    """
+    require(workers >= 0, f"workers is {workers}; choose 0 for all cores, or more.")
+    out = Path(out)
+    job = _Job(task, Path(demos) if demos else None, CollectConfig().updated(**settings))
+    recipe = job.recipe()
+    parts = out.with_name(f"{out.name}.parts")
+    if out.exists():
+        _require_same(out, _recipe_of(out), recipe)
+        shutil.rmtree(parts, ignore_errors=True)
+        note(f"{out} is already complete.")
+        return out
+    with exclusive(parts):
+        if (parts / "recipe.json").exists():
+            _require_same(parts, read_json(parts / "recipe.json"), recipe)
+        write_json(parts / "recipe.json", recipe)
+        count, size = job.config.episodes, get_task(task).episodes_per_batch
+        batches = {parts / f"{i}.h5": range(i, min(i + size, count)) for i in range(0, count, size)}
+        missing = {path: episodes for path, episodes in batches.items() if not path.exists()}
+        with progress_bar() as bar:
+            line = bar.add_task("episodes", total=count, completed=count - sum(map(len, missing.values())))
+            for finished in _record_all(job, missing, workers or loky.cpu_count()):
+                bar.advance(line, finished)
+        with replacing(parts / "joined") as scratch, h5py.File(scratch, "w") as file:
+            writer = Hdf5Writer(file, job.attributes() | {"recipe": json.dumps(recipe)})
+            for path in batches:
+                writer.append_file(path)
+        (parts / "joined").replace(out)
+    shutil.rmtree(parts, ignore_errors=True)
+    return out
+
+
+def demonstrate(demonstrator: Demonstrator, episodes: Sequence[int], seed: int) -> list[Trajectory]:
+    return demonstrator(episodes, [np.random.default_rng([seed, episode]) for episode in episodes])
+
+
+@dataclass(frozen=True)
+class _Job:
+    task: str
+    demos: Path | None
+    config: CollectConfig
+
+    def recipe(self) -> dict[str, Any]:
+        """What decides the data. Building the demonstrator here refuses bad input before anything is written."""
+        _demonstrator.cache_clear()
+        demonstrator = _demonstrator(self)
+        demos = None
+        if self.demos:
+            samples = demonstrate(demonstrator, range(4), self.config.seed)
+            demos = hashlib.sha256(b"".join(sample.actions.tobytes() for sample in samples)).hexdigest()[:8]
+        return {"task": self.task, "demos": demos, **self.config.flat()}
+
+    def attributes(self) -> dict[str, Any]:
+        stride = _BLOCK_STRIDE if self.config.frames == "block" else 1
+        return {"task": self.task, "image_size": self.config.image_size, "frame_stride": stride}
+
+    def record(self, path: Path, episodes: range) -> int:
+        config = self.config
+        trajectories = demonstrate(_demonstrator(self), episodes, config.seed)
+        data = from_trajectories(self.task, trajectories, config.image_size)
+        data.actions[data.offsets + data.lengths - 1] = np.nan
+        columns = {**data.columns, "action": data.actions}
+        if self.demos and data.sources is not None:
+            columns["ep_source"] = data.sources
+        with replacing(path) as scratch, h5py.File(scratch, "w") as file:
+            writer = Hdf5Writer(file, self.attributes())
+            writer.append(data.lengths.tolist(), columns)
+            step = max(1, _FRAME_BYTES_PER_WRITE // (3 * config.image_size**2))
+            for episode in data if config.frames != "none" else ():
+                rows = episode.rows[:: writer.stride]
+                for i in range(0, len(rows), step):
+                    writer.write_frames(rows[i], data.draw(rows[i : i + step], config.image_size).numpy())
+        return len(episodes)
+
+
+@lru_cache(maxsize=1)
+def _demonstrator(job: _Job) -> Demonstrator:
+    task = get_task(job.task)
+    return task.replayer(job.demos, job.config.pace) if job.demos else task.demonstrator(job.config.pace)
+
+
+def _record_all(job: _Job, batches: dict[Path, range], workers: int) -> Iterator[int]:
+    workers = min(workers, len(batches))
+    if workers <= 1:
+        yield from (job.record(path, episodes) for path, episodes in batches.items())
+        return
+    # Idle workers time out, so those orphaned by kill -9 do not linger.
+    pool = loky.ProcessPoolExecutor(
+        workers, timeout=5, initializer=torch.set_num_threads, initargs=(1,), env={"LP_NUM_THREADS": "0"}
+    )
+    try:
+        futures = [pool.submit(job.record, path, episodes) for path, episodes in batches.items()]
+        yield from (future.result() for future in as_completed(futures))
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _recipe_of(path: Path) -> dict[str, Any]:
+    recipe = None
+    if h5py.is_hdf5(path):
+        with h5py.File(path) as file:
+            recipe = file.attrs.get("recipe")
+    require(recipe, f"{path} exists and is not from vlwm collect; choose another --out.")
+    return json.loads(str(recipe))
+
+
+def _require_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+    changed = differences(old, new)
+    require(not changed, f"{path} was collected with other settings ({changed}); choose another --out.")

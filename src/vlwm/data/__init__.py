@@ -1,0 +1,1 @@
+"""Episodes on disk and in memory. Nothing here knows of models or simulators."""

@@ -1,0 +1,25 @@
+"""A trial as a looping picture, beside its goal."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from vlwm.files import replacing
+from vlwm.tasks.base import Task
+
+_SIZE, _MOST_FRAMES, _GAP = 128, 26, 4
+
+
+def save_animation(path: Path, task: Task, states: np.ndarray, goal: np.ndarray) -> None:
+    shown = np.unique(np.linspace(0, len(states) - 1, _MOST_FRAMES).round().astype(int))
+    *frames, target = task.render(torch.from_numpy(np.vstack([states[shown], goal])), _SIZE).numpy()
+    gap = np.full((_SIZE, _GAP, 3), 128, np.uint8)
+    first, *rest = (Image.fromarray(np.hstack([frame, gap, target])) for frame in frames)
+    durations = [*np.diff(shown * 60).tolist(), 1200]
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as scratch:
+        first.save(
+            scratch, "WEBP", save_all=True, append_images=rest, duration=durations, quality=85, method=0
+        )

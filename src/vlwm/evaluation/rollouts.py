@@ -1,0 +1,54 @@
+"""Running a batch of trials under an agent or a control."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from vlwm.evaluation.trials import Trials
+from vlwm.planning.agent import Agent
+from vlwm.tasks.base import Task
+
+Policy = Callable[[int, np.ndarray], np.ndarray]
+"""The step number and the states (N, S), to actions (N, A)."""
+
+
+def run_policy(task: Task, trials: Trials, policy: Policy, budget: int) -> np.ndarray:
+    """States (N, budget + 1, S). Trials go on after success, to show whether the goal holds."""
+    simulation = task.restore(trials.starts)
+    everyone = np.ones(len(trials.rows), bool)
+    path = [trials.starts]
+    for step in range(budget):
+        path.append(simulation.step(policy(step, path[-1]), everyone))
+    return np.stack(path, 1)
+
+
+def agent_policy(agent: Agent, task: Task, trials: Trials, budget: int) -> Policy:
+    """The only bridge from simulator to agent: states become frames here."""
+    dataset = trials.dataset
+    size = min(agent.model.config.model.image_size, max(dataset.frame_shape))
+    goals = dataset.frames(trials.rows + trials.offset, size)
+    agent.reset(budget)
+
+    def policy(step: int, states: np.ndarray) -> np.ndarray:
+        if not agent.needs_frame:
+            return agent.act(None, goals)
+        frames = task.render(torch.from_numpy(states), size) if step else dataset.frames(trials.rows, size)
+        return agent.act(frames, goals)
+
+    return policy
+
+
+def control_policy(name: str, task: Task, trials: Trials, seed: int) -> Policy:
+    """`random` actions, `nothing`, or a `replay` of the recorded actions and then nothing."""
+    still = np.zeros((len(trials.rows), task.action_dim), np.float32)
+    rng = np.random.default_rng([seed, trials.offset])
+
+    def policy(step: int, states: np.ndarray) -> np.ndarray:
+        if name == "random":
+            return rng.uniform(-task.action_limit, task.action_limit, still.shape).astype(np.float32)
+        if name == "replay" and step < trials.offset:
+            return trials.dataset.actions[trials.rows + step]
+        return still
+
+    return policy

@@ -1,0 +1,194 @@
+"""An evaluation: every planner and control on the same trials, saved cell by cell."""
+
+import os
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vlwm import checkpoint, records
+from vlwm.config import Precision, TrialConfig
+from vlwm.console import progress_bar
+from vlwm.data.dataset import Dataset
+from vlwm.datasets import DataLike, open_dataset
+from vlwm.errors import VlwmError, require
+from vlwm.evaluation.animation import save_animation
+from vlwm.evaluation.rollouts import agent_policy, control_policy, run_policy
+from vlwm.evaluation.trials import Trials, check_redraw, draw_trials, eligible_episodes, fresh_episodes
+from vlwm.files import exclusive, read_json
+from vlwm.model.world_model import WorldModel
+from vlwm.planning.agent import Agent, default_planner
+from vlwm.records import CONTROLS, Outcome
+from vlwm.tasks import get_task
+from vlwm.tasks.base import Task
+
+OFFSETS = (25, 50, 75, 100)
+MAX_BUDGET = 10_000
+_TRIALS_PER_BATCH = 500
+
+Name = str | os.PathLike[str]
+
+
+def evaluate(
+    model: Name,
+    data: DataLike | None = None,
+    *,
+    planners: Sequence[str] = (),
+    offsets: Sequence[int] = OFFSETS,
+    budget: int | str = 50,
+    controls: bool = True,
+    out: Name | None = None,
+    device: str = "auto",
+    precision: Precision = "auto",
+    **settings: Any,
+) -> list[Outcome]:
+    """Run the trials, add their outcomes to `out`, and return them. Cells already there are not rerun.
+
+    `budget` is a number of steps, or a multiple of the offset such as "2x". `settings` are those of
+    `TrialConfig` and of the planners. `data` defaults to a run's own, or else to fresh episodes.
+    """
+    config = TrialConfig(**{name: settings.pop(name) for name in TrialConfig().flat() if name in settings})
+    budgets = {offset: _budget_steps(budget, offset) for offset in offsets}
+    loaded = checkpoint.load(model, device)
+    policies: dict[str, Agent | None] = {}
+    for name in planners or [default_planner(loaded)]:
+        agent = None if name in CONTROLS else Agent(loaded, name, config.seed, precision, **settings)
+        policies[agent.planner.label if agent else name] = agent
+    policies |= dict.fromkeys(CONTROLS if controls else ())
+    dataset, task = _dataset_and_task(model, loaded, data, config)
+    episodes = eligible_episodes(dataset, loaded.provenance, config.split)
+    check_redraw(dataset, episodes)
+    all_trials = [draw_trials(dataset, task, episodes, offset, config) for offset in budgets]
+    folder = Path(out) if out else default_folder(model)
+    runner = _Runner(loaded, checkpoint.fingerprint(loaded), task, config, folder)
+    trial_set = _trial_set(dataset, episodes, config)
+    results = []
+    with exclusive(folder), progress_bar() as bar:
+        saved = records.read_outcomes(folder)
+        line = bar.add_task("", total=len(all_trials) * len(policies))
+        for label, agent in policies.items():
+            for trials in all_trials:
+                bar.update(line, description=f"{label} at offset {trials.offset}")
+                key = (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset])
+                cell = [o for o in saved if (o.model, o.trial_set, o.planner, o.offset, o.budget) == key]
+                if not cell:
+                    cell = runner.run(label, agent, trials, trial_set, budgets[trials.offset])
+                    saved += cell
+                    records.write_outcomes(folder, saved)
+                results += cell
+                bar.advance(line)
+        bar.update(line, description="evaluation")
+    return results
+
+
+def default_folder(model: Name) -> Path:
+    """A run keeps its own outcomes; other models' go under `runs/`."""
+    path = Path(model)
+    return path if _is_run(path) else Path("runs") / f"eval-{path.resolve().name}"
+
+
+@dataclass(frozen=True)
+class _Runner:
+    model: WorldModel
+    fingerprint: str
+    task: Task
+    config: TrialConfig
+    folder: Path
+
+    def run(
+        self, label: str, agent: Agent | None, trials: Trials, trial_set: str, budget: int
+    ) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for first in range(0, len(trials.rows), _TRIALS_PER_BATCH):
+            part = slice(first, first + _TRIALS_PER_BATCH)
+            batch = replace(
+                trials, rows=trials.rows[part], starts=trials.starts[part], goals=trials.goals[part]
+            )
+            if agent:
+                policy = agent_policy(agent, self.task, batch, budget)
+            else:
+                policy = control_policy(label, self.task, batch, self.config.seed + first)
+            paths = run_policy(self.task, batch, policy, budget)
+            outcomes += [self._judge(label, trial_set, batch, i, path) for i, path in enumerate(paths)]
+            if agent and first == 0:
+                self._animate(outcomes, paths, batch)
+        return outcomes
+
+    def _judge(self, label: str, trial_set: str, trials: Trials, i: int, path: np.ndarray) -> Outcome:
+        dataset, goal = trials.dataset, np.broadcast_to(trials.goals[i], path.shape)
+        episode = int(dataset.episode_of(trials.rows[i]))
+        reached, by_object = self.task.reached(path, goal), self.task.object_reached(path, goal)
+        success, budget = bool(reached[1:].any()), len(path) - 1
+        return Outcome(
+            task=self.task.name,
+            method=self.model.config.model.method,
+            seed=self.model.config.optim.seed,
+            model=self.fingerprint,
+            planner=label,
+            trial_set=trial_set,
+            offset=trials.offset,
+            budget=budget,
+            episode=episode,
+            source=None if dataset.sources is None else int(dataset.sources[episode]),
+            start=int(trials.rows[i] - dataset.offsets[episode]),
+            success=success,
+            solved_at_start=bool(reached[0]),
+            steps=int(reached[1:].argmax()) + 1 if success else budget,
+            held_at_end=bool(reached[-1]),
+            final_distance=float(f"{self.task.distance(path, goal)[-1]:.4g}"),
+            object_success=None if by_object is None else bool(by_object[1:].any()),
+        )
+
+    def _animate(self, outcomes: list[Outcome], paths: np.ndarray, trials: Trials) -> None:
+        """The first success and the first failure among trials that began unsolved: nothing is hand-picked."""
+        firsts = {o.success: i for i, o in reversed(list(enumerate(outcomes))) if not o.solved_at_start}
+        for i in firsts.values():
+            path = self.folder / records.ANIMATIONS / records.animation_name(outcomes[i])
+            save_animation(path, self.task, paths[i, : outcomes[i].steps + 1], trials.goals[i])
+
+
+def _is_run(path: Path) -> bool:
+    return (path / records.CONFIG).is_file() and (path / records.MODEL).is_dir()
+
+
+def _budget_steps(budget: int | str, offset: int) -> int:
+    text = str(budget)
+    require(
+        text.removesuffix("x").isdecimal(), f"budget is {text!r}; give steps, as 50, or a multiple, as 2x."
+    )
+    steps = int(text[:-1]) * max(offset, 1) if text.endswith("x") else int(text)
+    require(1 <= steps <= MAX_BUDGET, f"budget is {steps} steps; choose 1 to {MAX_BUDGET}.")
+    return steps
+
+
+def _dataset_and_task(
+    name: Name, model: WorldModel, data: DataLike | None, config: TrialConfig
+) -> tuple[Dataset, Task]:
+    known = model.provenance.task
+    if data is None and _is_run(Path(name)):
+        data = Path(name).resolve() / read_json(Path(name) / records.CONFIG)["data"][0]["path"]
+        require(data.exists(), f"The run's dataset is no longer at {data.resolve()}; give --data.")
+    if data is not None:
+        dataset = open_dataset(data)
+    elif known:
+        dataset = fresh_episodes(known, config)
+    else:
+        raise VlwmError("This model is of no built-in task, so there is no simulator to evaluate it in.")
+    if dataset.simulated is None:
+        raise VlwmError(
+            f"{dataset.name} has no state column of a built-in task, so its trials cannot be restored."
+        )
+    task = get_task(dataset.simulated.task)
+    require(
+        known in (None, task.name) and model.action_dim == task.action_dim,
+        f"The model learned {known or 'another task'}, but {dataset.name} is {task.name} data.",
+    )
+    return dataset, task
+
+
+def _trial_set(dataset: Dataset, episodes: np.ndarray, config: TrialConfig) -> str:
+    pool = zlib.crc32(episodes.tobytes(), int(dataset.fingerprint, 16))
+    return f"{config.split}{'-unsolved' * config.unsolved}-{pool:08x}-seed{config.seed}-n{config.trials}"

@@ -1,0 +1,79 @@
+"""Writes that a crash cannot leave half done, and one writer to a folder."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from vlwm.errors import VlwmError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that becomes `path` if the block finishes."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create `folder` and keep other writers out. The lock dies with the process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise VlwmError(
+            f"Another process is writing {folder}; wait for it or choose another --out."
+        ) from None
+    try:
+        for abandoned in folder.glob(".*.tmp"):
+            abandoned.unlink(missing_ok=True)
+        yield
+    finally:
+        lock.release()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
+
+
+def read_json(path: Path) -> Any:
+    return _parse(path.read_bytes(), str(path))
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    return [_parse(line, f"{path}, line {n},") for n, line in enumerate(lines, 1) if line.strip()]
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """How two sets of settings differ, for a message; empty if they do not."""
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return "; ".join(f"{key} was {old.get(key)}, is now {new.get(key)}" for key in changed)
+
+
+def _parse(text: bytes, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise VlwmError(f"{where} is not valid JSON: {error}.") from None

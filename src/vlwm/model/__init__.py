@@ -1,0 +1,1 @@
+"""The world model: encoders, predictors and the module that joins them."""

@@ -1,0 +1,80 @@
+"""Encoders: uint8 frames (N, size, size, 3) to latents (N, D)."""
+
+import torch
+from torch import Tensor, nn
+
+from vlwm.config import ModelConfig
+from vlwm.model.layers import EVERY, Block, Projector
+
+
+class Encoder(nn.Module):
+    """Subclasses implement `forward`, most of them on `normalised` pixels."""
+
+    pixel_scale: Tensor
+    pixel_shift: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])  # ImageNet's
+        self.register_buffer("pixel_scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("pixel_shift", -mean / std, persistent=False)
+
+    def normalised(self, frames: Tensor) -> Tensor:
+        """(N, 3, size, size) floats, channels last in memory."""
+        # Whole rows at once: a broadcast over three channels does not vectorise.
+        side = frames.shape[2]
+        rows = (
+            frames.flatten(2).float().mul_(self.pixel_scale.repeat(side)).add_(self.pixel_shift.repeat(side))
+        )
+        return rows.view(frames.shape).permute(0, 3, 1, 2)
+
+
+class ViTEncoder(Encoder):
+    """ViT-Tiny with 14 px patches; the class token goes through the projector."""
+
+    WIDTH, PATCH = 192, 14
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.patches = nn.Conv2d(3, self.WIDTH, self.PATCH, self.PATCH)
+        self.class_token = nn.Parameter(torch.empty(1, 1, self.WIDTH))
+        self.positions = nn.Parameter(torch.empty(1, (config.image_size // self.PATCH) ** 2 + 1, self.WIDTH))
+        self.blocks = nn.ModuleList(Block(self.WIDTH, 3, 64, 768, 0.0, vit=True) for _ in range(12))
+        self.norm = nn.LayerNorm(self.WIDTH, 1e-12)
+        for name, parameter in self.named_parameters():
+            if parameter.ndim > 1:
+                nn.init.trunc_normal_(parameter, std=0.02)
+            elif name.endswith("bias"):
+                nn.init.zeros_(parameter)
+        self.projector = Projector(self.WIDTH, config.projector_dim, config.latent_dim)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        patches = self.patches(self.normalised(frames)).flatten(2).mT
+        x = torch.cat([self.class_token.expand(len(frames), -1, -1), patches], 1) + self.positions
+        for block in self.blocks:
+            x, _ = block(x, read=slice(0, 1) if block is self.blocks[-1] else EVERY)
+        return self.projector(self.norm(x[:, 0]))
+
+
+class ConvEncoder(Encoder):
+    """Three strided convolutions and an MLP, without batch statistics."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        c = config.channels
+        self.net = nn.Sequential(
+            nn.Conv2d(3, c, 4, 2, 1),
+            nn.ReLU(),
+            nn.Conv2d(c, 2 * c, 4, 2, 1),
+            nn.ReLU(),
+            nn.Conv2d(2 * c, 2 * c, 4, 2, 1),
+            nn.ReLU(),
+            nn.Flatten(),
+            nn.Linear(2 * c * (config.image_size // 8) ** 2, 16 * c),
+            nn.LayerNorm(16 * c),
+            nn.GELU(),
+            nn.Linear(16 * c, config.latent_dim),
+        )
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.net(self.normalised(frames))

@@ -1,0 +1,126 @@
+"""An encoder and a predictor, with the preprocessing that they were trained under."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vlwm.config import RunConfig
+from vlwm.errors import require
+from vlwm.images import resize
+from vlwm.model.encoders import ConvEncoder, ViTEncoder
+from vlwm.model.lewm import OneStepPredictor
+from vlwm.model.predictor import Context, TokenPredictor
+
+Array = np.ndarray | Tensor
+_PIXELS_PER_PASS = {"cpu": 1 << 19}
+_ENCODERS = {"vit": ViTEncoder, "conv": ConvEncoder}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """What a model learned from, so that evaluation can keep clear of it."""
+
+    task: str | None = None
+    train_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    validation_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+
+class WorldModel(nn.Module):
+    action_mean: Tensor
+    action_std: Tensor
+    action_low: Tensor
+    action_high: Tensor
+
+    def __init__(self, config: RunConfig, action_dim: int, provenance: Provenance | None = None) -> None:
+        super().__init__()
+        self.config, self.action_dim = config, action_dim
+        self.provenance = provenance or Provenance()
+        self.frameskip = config.model.frameskip
+        self.encoder = _ENCODERS[config.model.encoder](config.model)
+        predictor = TokenPredictor if config.model.method == "vlwm" else OneStepPredictor
+        self.predictor = predictor(config.model, self.frameskip * action_dim)
+        for name, value in {"mean": 0.0, "std": 1.0, "low": -1.0, "high": 1.0}.items():
+            self.register_buffer(f"action_{name}", torch.full((action_dim,), value))
+
+    @property
+    def device(self) -> torch.device:
+        return self.action_mean.device
+
+    def fit_actions(self, actions: np.ndarray) -> None:
+        """Take the scale and the bounds of actions from (N, A) training rows."""
+        low, high = actions.min(0), actions.max(0)
+        std = np.where(low < high, actions.std(0, ddof=1, dtype=np.float64), 1)
+        self.action_mean.copy_(torch.from_numpy(actions.mean(0, dtype=np.float64)))
+        self.action_std.copy_(torch.from_numpy(std))
+        self.action_low.copy_(torch.from_numpy(low))
+        self.action_high.copy_(torch.from_numpy(high))
+
+    def to_blocks(self, actions: Tensor) -> Tensor:
+        """(..., K * frameskip, A) in the task's units to normalised blocks (..., K, frameskip * A)."""
+        return (
+            ((actions - self.action_mean) / self.action_std).unflatten(-2, (-1, self.frameskip)).flatten(-2)
+        )
+
+    def to_actions(self, blocks: Tensor) -> Tensor:
+        return blocks.unflatten(-1, (self.frameskip, -1)).flatten(-3, -2) * self.action_std + self.action_mean
+
+    def block_bounds(self) -> tuple[Tensor, Tensor]:
+        """The data's action range, as normalised blocks (frameskip * A,)."""
+        low, high = (bound.expand(self.frameskip, -1) for bound in (self.action_low, self.action_high))
+        return self.to_blocks(low)[0], self.to_blocks(high)[0]
+
+    @torch.no_grad()
+    def encode(self, frames: Array) -> Tensor:
+        """uint8 frames (..., H, W, 3) of any size to latents (..., D)."""
+        images = _as_tensor(frames)
+        require(
+            images.dtype == torch.uint8 and images.ndim >= 3 and images.shape[-1] == 3 and images.numel(),
+            f"Frames must be uint8 of shape (..., H, W, 3); got {images.dtype} of shape {tuple(images.shape)}.",
+        )
+        size = self.config.model.image_size
+        step = max(1, _PIXELS_PER_PASS.get(self.device.type, 1 << 24) // size**2)
+        parts = images.reshape(-1, *images.shape[-3:]).split(step)
+        latents = torch.cat([self.encoder(resize(part.to(self.device), size)).float() for part in parts])
+        return latents.reshape(*images.shape[:-3], -1)
+
+    def predict(self, z_history: Array, actions: Array, past_actions: Array | None = None) -> Tensor:
+        """Latents (B, K, D) after each block of `actions` (B, K * frameskip, A), in the task's units.
+
+        `z_history` (B, L, D) is a block apart, oldest first. K past the longest jump is chunked.
+        LeWM with L > 1 also needs `past_actions` (B, (L - 1) * frameskip, A), taken between those frames.
+        """
+        latents = _as_tensor(z_history).to(self.device, torch.float32)
+        size = self.config.model.latent_dim
+        require(
+            latents.ndim == 3 and latents.shape[1] > 0 and latents.shape[2] == size,
+            f"z_history must have shape (B, L, {size}); got {tuple(latents.shape)}.",
+        )
+        blocks = self._checked_blocks("actions", actions, len(latents))
+        past = None
+        if past_actions is not None and latents.shape[1] > 1:
+            past = self._checked_blocks("past_actions", past_actions, len(latents))
+        chunks = even_chunks(blocks.shape[1], self.config.model.longest_jump)
+        return self.predictor.rollout(Context(latents, past), chunks)(blocks[:, None])[:, 0]
+
+    def _checked_blocks(self, name: str, actions: Array, batch: int) -> Tensor:
+        steps = _as_tensor(actions).to(self.device, torch.float32)
+        require(
+            steps.ndim == 3
+            and (steps.shape[0], steps.shape[2]) == (batch, self.action_dim)
+            and steps.shape[1] > 0
+            and steps.shape[1] % self.frameskip == 0,
+            f"{name} must have shape ({batch}, K * {self.frameskip}, {self.action_dim}); got {tuple(steps.shape)}.",
+        )
+        return self.to_blocks(steps)
+
+
+def even_chunks(horizon: int, chunk: int) -> tuple[int, ...]:
+    """Jumps of `chunk` blocks that sum to `horizon`, the last one clipped."""
+    return tuple(min(chunk, horizon - done) for done in range(0, horizon, chunk))
+
+
+def _as_tensor(array: Array) -> Tensor:
+    # Torch takes neither flipped views, such as BGR to RGB, nor read-only arrays, such as Pillow's.
+    return array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements="CW"))

@@ -1,0 +1,39 @@
+"""What all planners share."""
+
+import copy
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from vlwm.model.predictor import Context
+from vlwm.model.world_model import WorldModel
+
+# Activations of one pass: a CPU is quickest while they stay in cache, a GPU once it is full.
+_FLOATS_PER_PASS = {"cpu": 1 << 22}
+
+
+class Planner(ABC):
+    label: str
+    """The planner's name and the settings that set it apart."""
+    bounded = True
+    """Whether plans keep within the data's action range."""
+
+    def __init__(self, model: WorldModel, dtype: torch.dtype) -> None:
+        self.model = model
+        self.predictor = copy.deepcopy(model.predictor).eval()
+        self.predictor.blocks.to(dtype)
+        self.bounds = model.block_bounds()
+
+    @abstractmethod
+    def reset(self, seed: int) -> None:
+        """Forget the last plan, and restart the random stream."""
+
+    @abstractmethod
+    def plan(self, context: Context, goals: Tensor, steps_left: int | None) -> Tensor:
+        """Normalised blocks (B, R, A) to execute before planning again, toward latents `goals` (B, D)."""
+
+    def problems_per_pass(self, tokens_per_problem: int) -> int:
+        config = self.model.config.model
+        widest = max(config.mlp_dim, 3 * config.heads * config.head_dim)
+        return max(1, _FLOATS_PER_PASS.get(self.model.device.type, 1 << 28) // (tokens_per_problem * widest))

@@ -1,0 +1,1 @@
+"""Statistics, tables, figures and the report page, all derived from the files of run folders."""

@@ -1,0 +1,90 @@
+"""The paper's training: predict the latents up to K blocks ahead, with SIGReg against collapse."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vlwm.data.corpus import Batch, Segments
+from vlwm.errors import require
+from vlwm.model.lewm import OneStepPredictor
+from vlwm.model.predictor import TokenPredictor
+from vlwm.model.world_model import WorldModel
+from vlwm.objectives.prediction import curriculum_stage, jump_errors, masked_errors, step_errors
+from vlwm.objectives.sigreg import effective_rank, sigreg
+from vlwm.training.loop import Stage
+
+VALIDATION_SEGMENTS = 128
+COLLAPSED_STD = 1e-3
+
+
+class DynamicsStage(Stage):
+    name = "dynamics"
+
+    def __init__(self, model: WorldModel, train: Segments, validation: Segments) -> None:
+        super().__init__(model)
+        self.train, self.objective = train, model.config.objective
+        self.validation_batch = validation.batch(0, min(VALIDATION_SEGMENTS, len(validation)), seed=0)
+        per_epoch = max(1, len(train) // self.optim.batch_size)
+        self.steps = self.optim.steps or max(1, round(self.optim.epochs * per_epoch))
+        self.trained = nn.ModuleList([model.encoder, model.predictor])
+
+    def prepare(self) -> None:
+        if self.objective.target == "ema":
+            self.helpers = copy.deepcopy(self.model.encoder).requires_grad_(False).train()
+
+    def losses(self, update: int) -> dict[str, Tensor]:
+        batch = self.train.batch(update - 1, self.optim.batch_size, self.optim.seed)
+        frames = self.train.corpus.frames(batch.rows.ravel())
+        latents = targets = self.model.encoder(frames).float().unflatten(0, batch.rows.shape)
+        if self.objective.target == "stop-gradient":
+            targets = latents.detach()
+        elif self.objective.target == "ema":
+            targets = self.helpers(frames).float().view_as(latents)
+        prediction = self._prediction_loss(update, latents, targets, batch)
+        if not self.objective.sigreg_weight:
+            return {"loss": prediction}
+        spread = sigreg(latents, self.objective.sigreg_directions)
+        loss = prediction + self.objective.sigreg_weight * spread
+        return {"loss": loss, "prediction": prediction, "sigreg": spread}
+
+    def _prediction_loss(self, update: int, latents: Tensor, targets: Tensor, batch: Batch) -> Tensor:
+        predictor, blocks = self.model.predictor, self.model.to_blocks(batch.actions)
+        if isinstance(predictor, OneStepPredictor):
+            return step_errors(predictor, latents, targets, blocks, batch.real).mean()
+        assert isinstance(predictor, TokenPredictor)
+        longest = self.model.config.model.max_jump
+        if self.objective.curriculum:
+            longest = curriculum_stage(update, self.steps, longest)
+        errors = jump_errors(predictor, latents, targets, blocks, batch.real, longest)
+        return errors.mean() if self.objective.horizons == "all" else errors[torch.randint(longest, ())]
+
+    def after_update(self, update: int) -> None:
+        if self.objective.target == "ema":
+            with torch.no_grad():
+                for average, online in zip(
+                    self.helpers.parameters(), self.model.encoder.parameters(), strict=True
+                ):
+                    average.lerp_(online, 1 - self.objective.ema_decay)
+
+    def validate(self, update: int) -> dict[str, Any]:
+        """Open-loop error from one frame at each horizon, as a share of the latents' variance."""
+        model, batch = self.model, self.validation_batch
+        horizon = min(model.config.model.max_jump, self.train.frames - 1)
+        latents = model.encode(self.train.corpus.frames(batch.rows[:, : horizon + 1]))
+        predicted = model.predict(latents[:, :1], batch.actions[:, : horizon * model.frameskip])
+        variance = latents.flatten(0, 1).var(0).mean()
+        spread = variance.sqrt().item()
+        # A young encoder's latents are small too, so only a long run is judged.
+        require(
+            spread > COLLAPSED_STD or update < max(500, self.steps // 4),
+            f"The encoder has collapsed: by update {update} all frames give nearly one latent. Check that the "
+            "frames differ, then train to a new --out with a higher --sigreg-weight or lower --learning-rate.",
+        )
+        errors = masked_errors(predicted, latents[:, 1:], batch.real[:, 1 : horizon + 1])
+        return {
+            "validation_error": (errors / variance.clamp(min=1e-12)).tolist(),
+            "latent_std": spread,
+            "effective_rank": effective_rank(latents.flatten(0, 1)),
+        }

@@ -1,0 +1,164 @@
+"""The optimisation loop that every stage of training shares, with exact resumption."""
+
+import math
+import pickle
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vlwm import records
+from vlwm.config import OptimConfig
+from vlwm.console import note, progress_bar
+from vlwm.errors import VlwmError, require
+from vlwm.files import replacing, write_rows
+from vlwm.model.world_model import WorldModel
+
+REPORTS_PER_STAGE = 20
+SECONDS_BETWEEN_SAVES = 20
+
+
+class Stage(ABC):
+    """One objective, and the part of the model that it trains."""
+
+    name: str
+    steps: int
+    trained: nn.Module
+    helpers = nn.Module()
+    """State that resumption needs but the model does not keep."""
+
+    def __init__(self, model: WorldModel) -> None:
+        self.model = model
+        self.optim: OptimConfig = model.config.optim
+
+    def prepare(self) -> None:  # noqa: B027
+        """Runs before the first update, and again on resuming."""
+
+    @abstractmethod
+    def losses(self, update: int) -> dict[str, Tensor]:
+        """`loss`, to be minimised, and any parts of it worth recording. `update` counts from 1."""
+
+    def after_update(self, update: int) -> None:  # noqa: B027
+        """Runs once the weights have moved."""
+
+    @abstractmethod
+    def validate(self, update: int) -> dict[str, Any]:
+        """Measures on validation episodes."""
+
+
+def learning_rate(update: int, steps: int, config: OptimConfig) -> float:
+    """Linear warm-up, then a cosine that ends at `schedule_stretch` times the run's length."""
+    length = steps * config.schedule_stretch
+    warmup = config.warmup_share * length
+    if update <= warmup:
+        return config.learning_rate * update / warmup
+    return config.learning_rate * (1 + math.cos(math.pi * (update - 1 - warmup) / (length - warmup))) / 2
+
+
+class Trainer:
+    def __init__(self, model: WorldModel, folder: Path, dtype: torch.dtype) -> None:
+        self.model, self.folder = model, folder
+        self.autocast = torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32)
+        self.metrics: list[dict[str, Any]] = []
+
+    def run(self, stages: Sequence[Stage]) -> None:
+        saved = self._load()
+        names = [stage.name for stage in stages]
+        if saved:
+            self.model.load_state_dict(saved["model"])
+            self.metrics = saved["metrics"]
+            note(f"Resuming the {saved['stage']} stage after update {saved['update']}.")
+        for stage in stages[names.index(saved["stage"]) if saved else 0 :]:
+            self._run_stage(stage, saved if saved and saved["stage"] == stage.name else None)
+
+    def _run_stage(self, stage: Stage, saved: dict[str, Any] | None) -> None:
+        self._seed(stage, 0)
+        self.model.eval()
+        stage.prepare()
+        parameters = [p for p in stage.trained.parameters() if p.requires_grad]
+        optimiser = torch.optim.AdamW(parameters, weight_decay=stage.optim.weight_decay, fused=True)
+        if saved:
+            optimiser.load_state_dict(saved["optimiser"])
+            stage.helpers.load_state_dict(saved["helpers"])
+        done = saved["update"] if saved else 0
+        last_save = time.monotonic()
+        stage.trained.train()
+        with progress_bar() as bar:
+            line = bar.add_task(stage.name, total=stage.steps, completed=done)
+            for update in range(done + 1, stage.steps + 1):
+                self._seed(stage, update)
+                optimiser.param_groups[0]["lr"] = learning_rate(update, stage.steps, stage.optim)
+                with self.autocast:
+                    losses = stage.losses(update)
+                optimiser.zero_grad()
+                losses["loss"].backward()
+                losses["gradient_norm"] = nn.utils.clip_grad_norm_(parameters, stage.optim.clip_norm)
+                optimiser.step()
+                stage.after_update(update)
+                reports = update % math.ceil(stage.steps / REPORTS_PER_STAGE) == 0 or update == stage.steps
+                saves = update == stage.steps or time.monotonic() - last_save > SECONDS_BETWEEN_SAVES
+                if reports or saves:
+                    # Checked only here, to spare the device a wait at every update.
+                    require(
+                        losses["gradient_norm"].isfinite() and losses["loss"].isfinite(),
+                        f"The {stage.name} loss is not finite at update {update}. Train to a new --out with "
+                        "a lower --learning-rate or --precision float32.",
+                    )
+                if reports:
+                    bar.update(line, description=_summary(self._report(stage, update, losses)))
+                if saves:
+                    self._save(stage, update, optimiser)
+                    last_save = time.monotonic()
+                bar.advance(line)
+
+    def _seed(self, stage: Stage, update: int) -> None:
+        """Each update has its own seed, so that resuming needs no random state."""
+        seed = int(
+            np.random.SeedSequence([stage.optim.seed, update, *stage.name.encode()]).generate_state(1)[0]
+        )
+        if self.model.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
+    def _report(self, stage: Stage, update: int, losses: dict[str, Tensor]) -> dict[str, Any]:
+        stage.trained.eval()
+        with torch.no_grad():
+            measures = stage.validate(update)
+        stage.trained.train()
+        row = {"stage": stage.name, "update": update, **{k: v.item() for k, v in losses.items()}, **measures}
+        self.metrics.append(row)
+        write_rows(self.folder / records.METRICS, self.metrics)
+        return row
+
+    def _save(self, stage: Stage, update: int, optimiser: torch.optim.Optimizer) -> None:
+        state = {
+            "stage": stage.name,
+            "update": update,
+            "model": self.model.state_dict(),
+            "helpers": stage.helpers.state_dict(),
+            "optimiser": optimiser.state_dict(),
+            "metrics": self.metrics,
+        }
+        with replacing(self.folder / records.RESUME) as scratch, scratch.open("wb") as file:
+            torch.save(state, file)
+
+    def _load(self) -> dict[str, Any] | None:
+        path = self.folder / records.RESUME
+        try:
+            return torch.load(path, "cpu", weights_only=True) if path.exists() else None
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            raise VlwmError(f"{path} is damaged; delete it to train from the start.") from None
+
+
+def _summary(row: dict[str, Any]) -> str:
+    text = f"{row['stage']}  loss {row['loss']:.3g}"
+    if "validation_error" in row:
+        errors = " ".join(f"{error:.2g}" for error in row["validation_error"])
+        text += f"  error by horizon {errors}  rank {row['effective_rank']:.1f}"
+    return text

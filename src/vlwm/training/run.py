@@ -1,0 +1,106 @@
+"""A training run: its folder, its split and its stages."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vlwm import checkpoint, records
+from vlwm.config import Hardware, RunConfig
+from vlwm.console import note
+from vlwm.data.corpus import Corpus, Segments
+from vlwm.data.dataset import Dataset
+from vlwm.data.split import make_split
+from vlwm.datasets import DataLike, open_dataset
+from vlwm.devices import resolve_device, resolve_dtype
+from vlwm.errors import require
+from vlwm.files import differences, exclusive, read_json, write_json
+from vlwm.model.world_model import Provenance, WorldModel
+from vlwm.presets import default_preset, get_preset
+from vlwm.training.dynamics import DynamicsStage
+from vlwm.training.loop import Stage, Trainer
+
+RUN_FORMAT = 1
+
+
+def train(
+    data: DataLike | Sequence[DataLike],
+    out: str | os.PathLike[str],
+    preset: str | None = None,
+    **settings: Any,
+) -> WorldModel:
+    """Train on one dataset or several, into the run folder `out`. The same call again resumes.
+
+    `settings` change the preset by name, as in `steps=500`; those of `Hardware` may be among them.
+    """
+    hardware = Hardware(**{name: settings.pop(name) for name in Hardware().flat() if name in settings})
+    device = resolve_device(hardware.device)
+    preset = preset or default_preset(device.type)
+    config = get_preset(preset).updated(**settings)
+    datasets = [
+        open_dataset(item) for item in ([data] if isinstance(data, str | os.PathLike | Dataset) else data)
+    ]
+    require(datasets, "Give at least one dataset to train on.")
+    folder = Path(out)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(config.optim.seed)
+        model, stages = _prepare(datasets, config, device, hardware)
+        with exclusive(folder):
+            _claim(folder, preset, config, datasets)
+            if (folder / records.MODEL / checkpoint.DESCRIPTION).exists():
+                note(f"{folder} is already trained.")
+            else:
+                Trainer(model, folder, resolve_dtype(hardware.precision, device)).run(stages)
+                checkpoint.save(model, folder / records.MODEL)
+    return checkpoint.load(folder, str(device))
+
+
+def _prepare(
+    datasets: list[Dataset], config: RunConfig, device: torch.device, hardware: Hardware
+) -> tuple[WorldModel, list[Stage]]:
+    tasks = {dataset.simulated.task for dataset in datasets if dataset.simulated}
+    require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
+    split = make_split(datasets, config.data)
+    cache_bytes = int(hardware.cache_gb * 1e9)
+    corpus = Corpus(datasets, config.model.image_size, device, cache_bytes, config.data.draw_frames)
+    frameskip = config.model.frameskip
+    train, validation = (
+        Segments(corpus, keys, config.data.segment_frames, frameskip)
+        for keys in (split.train, split.validation)
+    )
+    for name, segments in (("training", train), ("validation", validation)):
+        require(len(segments), f"No {name} episode has the {frameskip} steps of one action block.")
+        if segments.too_short:
+            note(f"Left out {segments.too_short} {name} episodes of fewer than {frameskip} steps.")
+    provenance = Provenance(
+        task=min(tasks, default=None), train_keys=split.train, validation_keys=split.validation
+    )
+    model = WorldModel(config, corpus.actions.shape[1], provenance)
+    model.fit_actions(corpus.actions[train.action_rows])
+    model.to(device)
+    return model, [DynamicsStage(model, train, validation)]
+
+
+def _claim(folder: Path, preset: str, config: RunConfig, datasets: list[Dataset]) -> None:
+    """Record what the run is, or check that the run already there is the same one."""
+    path = folder / records.CONFIG
+    fingerprints = [dataset.fingerprint for dataset in datasets]
+    if path.exists():
+        old = read_json(path)
+        require("settings" in old and "data" in old, f"{path} is not a vlwm run's; choose another --out.")
+        changed = differences(
+            RunConfig().flat() | old["settings"] | {"data": [item["fingerprint"] for item in old["data"]]},
+            config.flat() | {"data": fingerprints},
+        )
+        require(not changed, f"{folder} holds a different run ({changed}); choose another --out.")
+    else:
+        taken = [
+            name for name in (records.MODEL, records.METRICS, records.RESUME) if (folder / name).exists()
+        ]
+        require(not taken, f"{folder} already has {' and '.join(taken)}; choose another --out.")
+    # Relative paths keep working when a run and its data move together.
+    paths = [os.path.relpath(Path(dataset.name).resolve(), folder.resolve()) for dataset in datasets]
+    data = [{"path": p, "fingerprint": f} for p, f in zip(paths, fingerprints, strict=True)]
+    write_json(path, {"format": RUN_FORMAT, "preset": preset, "data": data, "settings": config.flat()})
