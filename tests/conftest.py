@@ -3,7 +3,12 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
+
+import vlwm
+from vlwm import presets
+from vlwm.model.world_model import WorldModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -24,3 +29,39 @@ def reference_files(reference_folder, tmp_path_factory):
     with tarfile.open(reference_folder / "swm-files.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tworoom_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "tworoom.h5"
+    return vlwm.collect("tworoom", path, episodes=40, image_size=32, workers=1)
+
+
+@pytest.fixture(scope="session")
+def tworoom(tworoom_file):
+    return vlwm.open_dataset(tworoom_file)
+
+
+@pytest.fixture(scope="session")
+def run_folder(tworoom_file, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "smoke"
+    vlwm.train(tworoom_file, folder, "smoke", device="cpu")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(run_folder):
+    return vlwm.load(run_folder)
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    torch.manual_seed(0)
+
+
+def untrained(**settings):
+    """A small model with every weight random, so that no zero initialisation hides a path."""
+    model = WorldModel(presets.smoke().updated(**{"encoder": "conv", "history": 3, **settings}), action_dim=2)
+    for parameter in model.predictor.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return model.eval().requires_grad_(False)

@@ -18,8 +18,8 @@ _COMMANDS: dict[str, tuple[Callable[..., None], list[Settings]]] = {
     "demo": (commands.demo, [_CPU]),
     "collect": (commands.collect, [CollectConfig()]),
     "train": (commands.train, [_CPU, Hardware()]),
-    "eval": (commands.evaluate, [TrialConfig(), _CPU.plan]),
-    "plan": (commands.plan, [_CPU.plan]),
+    "eval": (commands.evaluate, [TrialConfig(), _CPU.plan, _CPU.guided]),
+    "plan": (commands.plan, [_CPU.plan, _CPU.guided]),
     "report": (commands.report, []),
 }
 

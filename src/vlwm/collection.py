@@ -97,7 +97,8 @@ class _Job:
 
     def attributes(self) -> dict[str, Any]:
         stride = _BLOCK_STRIDE if self.config.frames == "block" else 1
-        return {"task": self.task, "image_size": self.config.image_size, "frame_stride": stride}
+        drawn = {"drawn_size": self.config.image_size} if self.config.frames == "none" else {}
+        return {"task": self.task, "frame_stride": stride, **drawn}
 
     def record(self, path: Path, episodes: range) -> int:
         config = self.config

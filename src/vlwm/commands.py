@@ -32,7 +32,7 @@ def demo(
     episodes = 60 if preset == "smoke" else 3000
     data = vlwm.collect("tworoom", out / "tworoom.h5", episodes=episodes, image_size=size, workers=1)
     vlwm.train(data, out, preset, **settings)
-    evaluate(str(out), planner=("p1",), trials=trials)
+    evaluate(str(out), planner=("guided", "p1"), trials=trials)
 
 
 def collect(

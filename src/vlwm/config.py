@@ -65,10 +65,13 @@ class ModelConfig(Settings):
     """The architecture. Defaults are the paper's (App. C)."""
 
     method: Literal["vlwm", "lewm"] = setting("vlwm", "Variable-length predictor, or the one-step baseline.")
-    encoder: Literal["vit", "conv"] = setting("vit", "ViT-Tiny, or a small convolutional network.")
+    encoder: Literal["vit", "conv", "parts"] = setting(
+        "vit", "ViT-Tiny; a small convolutional network; or, for a fixed camera, moments of the moving parts."
+    )
     image_size: int = setting(224, "Side in pixels to which the model resizes every frame.", 16, 1024)
     latent_dim: int = setting(192, "Size of a latent state.", 2, 4096)
-    channels: int = setting(16, "Width of a small encoder's first layer.", 1, 512)
+    channels: int = setting(16, "Width of the conv encoder's first layer.", 1, 512)
+    slots: int = setting(8, "Most parts that the parts encoder tells apart.", 1, 64)
     frameskip: int = setting(5, "Environment steps in one action block.", 1, 100)
     history: int = setting(3, "Most state tokens that the predictor reads (L).", 1, 16)
     max_jump: int = setting(5, "Most action blocks in one prediction (K_max).", 1, 64)
@@ -83,7 +86,7 @@ class ModelConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        multiple = 14 if self.encoder == "vit" else 8
+        multiple = {"vit": 14, "conv": 8, "parts": 1}[self.encoder]
         require(
             self.image_size % multiple == 0,
             f"image_size is {self.image_size}; the {self.encoder} encoder needs a multiple of {multiple}.",
@@ -126,14 +129,20 @@ class OptimConfig(Settings):
     """AdamW and its schedule."""
 
     steps: int = setting(0, "World-model updates; 0 takes them from epochs.", 0)
+    perception_steps: int = setting(1500, "Updates that fit the parts encoder, before it is frozen.", 1)
     epochs: float = setting(10.0, "Passes over the training segments, when steps is 0.", 0.001)
     batch_size: int = setting(128, "Segments in an update.", 2, 65536)
     learning_rate: float = setting(5e-5, "Peak learning rate.", 1e-9, 1)
     weight_decay: float = setting(1e-3, "AdamW's decay, on all parameters.", 0, 1)
+    muon: bool = setting(False, "Update hidden weight matrices with Muon; the rest keeps AdamW.")
     clip_norm: float = setting(1.0, "Largest gradient norm.", 1e-6)
     schedule_stretch: float = setting(10.0, "Length of the cosine schedule, in lengths of the run.", 1)
     warmup_share: float = setting(0.01, "Share of the schedule spent warming up.", 0, 0.5)
     seed: int = setting(3072, "Decides the initial weights and every batch.", 0, 2**31)
+
+    def annealed(self, learning_rate: float) -> Self:
+        """For a stage with a rate of its own, which falls to zero."""
+        return replace(self, learning_rate=learning_rate, schedule_stretch=1.0, warmup_share=0.03)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +169,34 @@ class PlanConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GuideConfig(Settings):
+    """The networks of the guided planner, fitted after the world model."""
+
+    guide_ratio: float = setting(0.0, "Guide updates for each world-model update; 0 fits no guide.", 0, 1000)
+    guide_batch: int = setting(1024, "Pairs of a frame and a later goal in a guide update.", 2, 65536)
+    reach: int = setting(24, "Most blocks between such a frame and its goal.", 1, 1000)
+    lookahead: int = setting(3, "Blocks in a guided plan.", 1, 64)
+    modes: int = setting(8, "Distinct plans that the action prior proposes.", 1, 256)
+    prior_width: int = setting(128, "Width of the action prior.", 4, 4096)
+    prior_depth: int = setting(3, "Layers of the action prior.", 1, 48)
+    distance_width: int = setting(128, "Width of the steps-to-goal network.", 4, 4096)
+    distance_depth: int = setting(2, "Layers of the steps-to-goal network.", 1, 48)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuidedConfig(Settings):
+    """The guided planner's search."""
+
+    slack: float = setting(1.2, "A goal's deadline, in multiples of its estimated distance.", 0.1, 10)
+    hurry: bool = setting(True, "Bring the deadline forward to fit the budget.")
+    haste: float = setting(2.0, "Also try the proposed actions scaled by this.", 1, 10)
+    caution: float = setting(1.5, "Cost, in blocks, of straying one deviation from the action prior.", 0)
+    jump: int = setting(1, "Longest jump with which guided predicts a plan's outcome.", 1)
+    rounds: int = setting(1, "Rounds of refinement by sampling.", 0, 100)
+    samples: int = setting(16, "Plans sampled in a round.", 1, 4096)
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunConfig(Settings):
     """Everything that decides a trained model."""
 
@@ -167,7 +204,9 @@ class RunConfig(Settings):
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
     data: DataConfig = field(default_factory=DataConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
+    guide: GuideConfig = field(default_factory=GuideConfig)
     plan: PlanConfig = field(default_factory=PlanConfig)
+    guided: GuidedConfig = field(default_factory=GuidedConfig)
 
     def __post_init__(self) -> None:
         needed = 1 + (self.model.max_jump if self.model.method == "vlwm" else self.model.history)

@@ -79,6 +79,17 @@ class Segments:
         episodes = np.searchsorted(self.corpus.offsets, rows, side="right") - 1
         return self.corpus.offsets[episodes] + self.corpus.lengths[episodes] - 1
 
+    def block_starts(self) -> np.ndarray:
+        """The rows with a frame that have a whole block after them."""
+        return self.frame_rows[self.frame_rows + self.frameskip <= self.last_rows(self.frame_rows)]
+
+    def actions_from(self, rows: np.ndarray, blocks: int) -> Tensor:
+        """(B, blocks * frameskip, A). Past an episode's end its last action repeats."""
+        steps = np.minimum(
+            rows[:, None] + np.arange(blocks * self.frameskip), self.last_rows(rows)[:, None] - 1
+        )
+        return torch.from_numpy(self.corpus.actions.take(steps, 0)).to(self.corpus.device)
+
     def batch(self, update: int, size: int, seed: int) -> Batch:
         """The batch of an update, counted from 0. Each epoch visits the segments once, in its own order."""
         epoch, place = divmod(update, max(1, len(self) // size))
@@ -88,10 +99,9 @@ class Segments:
     def at(self, starts: np.ndarray) -> Batch:
         last, first = self.last_rows(starts)[:, None], starts[:, None]
         blocks, whole_blocks = np.arange(self.frames), (last - first) // self.frameskip
-        steps = np.minimum(first + np.arange((self.frames - 1) * self.frameskip), last - 1)
         return Batch(
             rows=first + np.minimum(blocks, whole_blocks) * self.frameskip,
-            actions=torch.from_numpy(self.corpus.actions.take(steps, 0)).to(self.corpus.device),
+            actions=self.actions_from(starts, self.frames - 1),
             real=torch.from_numpy(blocks <= whole_blocks).to(self.corpus.device),
         )
 

@@ -57,8 +57,7 @@ def read_hdf5(path: Path) -> tuple[Dataset, str | None]:
     require(version <= FORMAT, f"{path} has dataset format {version}; this vlwm reads up to {FORMAT}.")
     columns = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset) and item.ndim}
     frames = columns.get(PIXELS, columns.get(KEYFRAMES))
-    stateful = "image_size" in file.attrs and frames is None
-    for name in ["ep_len", "ep_offset", "action"] + [PIXELS] * (frames is None and not stateful):
+    for name in ["ep_len", "ep_offset", "action"] + [PIXELS] * (frames is None and "drawn_size" not in file.attrs):
         require(name in columns, f"{path} has no column {name!r}; it has: {', '.join(columns) or 'none'}.")
     index = {name: read_column(columns.pop(name), path) for name in _PER_EPISODE if name in columns}
     rows = len(columns["action"])
@@ -73,7 +72,7 @@ def read_hdf5(path: Path) -> tuple[Dataset, str | None]:
         actions=read_column(columns.pop("action"), path),
         columns={name: column for name, column in columns.items() if column is not frames},
         stored=stored,
-        frame_shape=stored.shape if stored else (int(file.attrs["image_size"]),) * 2,
+        frame_shape=stored.shape if stored else (int(file.attrs["drawn_size"]),) * 2,
         frame_stride=int(file.attrs.get("frame_stride", 1)),
     )
     return dataset, file.attrs.get("task")

@@ -20,7 +20,7 @@ from vlwm.evaluation.rollouts import agent_policy, control_policy, run_policy
 from vlwm.evaluation.trials import Trials, check_redraw, draw_trials, eligible_episodes, fresh_episodes
 from vlwm.files import exclusive, read_json
 from vlwm.model.world_model import WorldModel
-from vlwm.planning.agent import Agent, default_planner
+from vlwm.planning.agent import Agent, default_planner, search_settings
 from vlwm.records import CONTROLS, Outcome
 from vlwm.tasks import get_task
 from vlwm.tasks.base import Task
@@ -53,11 +53,9 @@ def evaluate(
     config = TrialConfig(**{name: settings.pop(name) for name in TrialConfig().flat() if name in settings})
     budgets = {offset: _budget_steps(budget, offset) for offset in offsets}
     loaded = checkpoint.load(model, device)
-    policies: dict[str, Agent | None] = {}
-    for name in planners or [default_planner(loaded)]:
-        agent = None if name in CONTROLS else Agent(loaded, name, config.seed, precision, **settings)
-        policies[agent.planner.label if agent else name] = agent
-    policies |= dict.fromkeys(CONTROLS if controls else ())
+    agents = _agents(loaded, planners or [default_planner(loaded)], config.seed, precision, settings)
+    policies: dict[str, Agent | None] = {agent.planner.label: agent for agent in agents}
+    policies |= dict.fromkeys(name for name in CONTROLS if controls or name in planners)
     dataset, task = _dataset_and_task(model, loaded, data, config)
     episodes = eligible_episodes(dataset, loaded.provenance, config.split)
     check_redraw(dataset, episodes)
@@ -148,6 +146,20 @@ class _Runner:
         for i in firsts.values():
             path = self.folder / records.ANIMATIONS / records.animation_name(outcomes[i])
             save_animation(path, self.task, paths[i, : outcomes[i].steps + 1], trials.goals[i])
+
+
+def _agents(
+    model: WorldModel, names: Sequence[str], seed: int, precision: Precision, settings: dict[str, Any]
+) -> list[Agent]:
+    """Each planner takes its own settings. One that none takes goes to the first, which refuses it."""
+    own = {name: search_settings(model, name).flat().keys() for name in names if name not in CONTROLS}
+    stray = settings.keys() - set().union(*own.values())
+    return [
+        Agent(
+            model, name, seed, precision, **{key: settings[key] for key in stray | (keys & settings.keys())}
+        )
+        for name, keys in own.items()
+    ]
 
 
 def _is_run(path: Path) -> bool:

@@ -4,11 +4,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+_FEW_TOKENS = 16
+
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     """Attention on (B, T, heads, size) tensors. `mask` (.., Tq, Tk) is true where a key may be read."""
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
+    if not (query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= _FEW_TOKENS):
+        return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
+    # The fused CPU kernel is slow on a few bfloat16 tokens. With keys first, the softmax runs along long rows.
+    scores = (query @ key.mT).permute(3, 2, 0, 1).contiguous() * query.shape[-1] ** -0.5
+    if mask is not None:
+        hidden = torch.where(mask, 0, -torch.inf).to(scores.dtype)
+        scores = scores + hidden[(None,) * (4 - mask.ndim)].permute(3, 2, 0, 1)
+    return (F.dropout(scores.softmax(0), dropout).permute(2, 3, 1, 0) @ value).transpose(1, 2)
 
 
 class Attention(nn.Module):

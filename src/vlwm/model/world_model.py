@@ -10,12 +10,14 @@ from vlwm.config import RunConfig
 from vlwm.errors import require
 from vlwm.images import resize
 from vlwm.model.encoders import ConvEncoder, ViTEncoder
+from vlwm.model.guide import Guide
 from vlwm.model.lewm import OneStepPredictor
+from vlwm.model.parts import PartsEncoder
 from vlwm.model.predictor import Context, TokenPredictor
 
 Array = np.ndarray | Tensor
 _PIXELS_PER_PASS = {"cpu": 1 << 19}
-_ENCODERS = {"vit": ViTEncoder, "conv": ConvEncoder}
+_ENCODERS = {"vit": ViTEncoder, "conv": ConvEncoder, "parts": PartsEncoder}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,9 @@ class WorldModel(nn.Module):
         self.encoder = _ENCODERS[config.model.encoder](config.model)
         predictor = TokenPredictor if config.model.method == "vlwm" else OneStepPredictor
         self.predictor = predictor(config.model, self.frameskip * action_dim)
+        self.guide = None
+        if config.guide.guide_ratio:
+            self.guide = Guide(config.guide, config.model.latent_dim, self.frameskip * action_dim)
         for name, value in {"mean": 0.0, "std": 1.0, "low": -1.0, "high": 1.0}.items():
             self.register_buffer(f"action_{name}", torch.full((action_dim,), value))
 

@@ -7,19 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlwm.config import Hardware, Precision
+from vlwm.config import Hardware, Precision, Settings
 from vlwm.devices import resolve_dtype
 from vlwm.errors import require
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import Array, WorldModel
+from vlwm.planning.guided import GuidedPlanner
 from vlwm.planning.paper import PaperPlanner
 from vlwm.planning.planner import Planner
 
-PLANNERS = ("p1", "p2", "p3")
+PLANNERS = ("p1", "p2", "p3", "guided")
 
 
 def default_planner(model: WorldModel) -> str:
-    return "p1"
+    return "p1" if model.guide is None else "guided"
+
+
+def search_settings(model: WorldModel, planner: str) -> Settings:
+    return model.config.guided if planner == "guided" else model.config.plan
 
 
 class Agent:
@@ -41,7 +46,18 @@ class Agent:
         require(seed >= 0, f"seed is {seed}; choose 0 or more.")
         dtype = resolve_dtype(Hardware(precision=precision).precision, model.device)
         self.model, self.seed = model, seed
-        self.planner: Planner = PaperPlanner(model, dtype, name, model.config.plan.updated(**settings))
+        unknown = settings.keys() - model.config.plan.flat() - model.config.guided.flat().keys()
+        require(not unknown, f"Unknown setting: {', '.join(sorted(unknown))}.")
+        unused = settings.keys() - search_settings(model, name).flat()
+        require(
+            not unused, f"Planner {name} has no setting {', '.join(sorted(unused))}; name another planner."
+        )
+        config = model.config.updated(**settings)
+        self.planner: Planner
+        if name == "guided":
+            self.planner = GuidedPlanner(model, dtype, config.guided)
+        else:
+            self.planner = PaperPlanner(model, dtype, name, config.plan)
         self.reset()
 
     def reset(self, budget: int | None = None) -> None:

@@ -13,29 +13,34 @@ from vlwm.model.predictor import TokenPredictor
 from vlwm.model.world_model import WorldModel
 from vlwm.objectives.prediction import curriculum_stage, jump_errors, masked_errors, step_errors
 from vlwm.objectives.sigreg import effective_rank, sigreg
+from vlwm.training.latents import LatentTable
 from vlwm.training.loop import Stage
 
-VALIDATION_SEGMENTS = 128
 COLLAPSED_STD = 1e-3
 
 
 class DynamicsStage(Stage):
     name = "dynamics"
 
-    def __init__(self, model: WorldModel, train: Segments, validation: Segments) -> None:
+    def __init__(
+        self, model: WorldModel, train: Segments, validation: Segments, frozen: LatentTable | None
+    ) -> None:
+        """With the latents of a `frozen` encoder, only the predictor learns."""
         super().__init__(model)
-        self.train, self.objective = train, model.config.objective
-        self.validation_batch = validation.batch(0, min(VALIDATION_SEGMENTS, len(validation)), seed=0)
+        self.train, self.objective, self.frozen = train, model.config.objective, frozen
+        self.validation_batch = validation.batch(0, min(2 * self.optim.batch_size, len(validation)), seed=0)
         per_epoch = max(1, len(train) // self.optim.batch_size)
         self.steps = self.optim.steps or max(1, round(self.optim.epochs * per_epoch))
-        self.trained = nn.ModuleList([model.encoder, model.predictor])
-
-    def prepare(self) -> None:
-        if self.objective.target == "ema":
-            self.helpers = copy.deepcopy(self.model.encoder).requires_grad_(False).train()
+        self.trained = model.predictor if frozen else nn.ModuleList([model.encoder, model.predictor])
+        self.averages = self.objective.target == "ema" and not frozen
+        if self.averages:
+            self.helpers = copy.deepcopy(model.encoder).requires_grad_(False).train()
 
     def losses(self, update: int) -> dict[str, Tensor]:
         batch = self.train.batch(update - 1, self.optim.batch_size, self.optim.seed)
+        if self.frozen:
+            latents = self.frozen[batch.rows]
+            return {"loss": self._prediction_loss(update, latents, latents, batch)}
         frames = self.train.corpus.frames(batch.rows.ravel())
         latents = targets = self.model.encoder(frames).float().unflatten(0, batch.rows.shape)
         if self.objective.target == "stop-gradient":
@@ -61,7 +66,7 @@ class DynamicsStage(Stage):
         return errors.mean() if self.objective.horizons == "all" else errors[torch.randint(longest, ())]
 
     def after_update(self, update: int) -> None:
-        if self.objective.target == "ema":
+        if self.averages:
             with torch.no_grad():
                 for average, online in zip(
                     self.helpers.parameters(), self.model.encoder.parameters(), strict=True
@@ -72,7 +77,8 @@ class DynamicsStage(Stage):
         """Open-loop error from one frame at each horizon, as a share of the latents' variance."""
         model, batch = self.model, self.validation_batch
         horizon = min(model.config.model.max_jump, self.train.frames - 1)
-        latents = model.encode(self.train.corpus.frames(batch.rows[:, : horizon + 1]))
+        rows = batch.rows[:, : horizon + 1]
+        latents = self.frozen[rows] if self.frozen else model.encode(self.train.corpus.frames(rows))
         predicted = model.predict(latents[:, :1], batch.actions[:, : horizon * model.frameskip])
         variance = latents.flatten(0, 1).var(0).mean()
         spread = variance.sqrt().item()

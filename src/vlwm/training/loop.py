@@ -18,6 +18,7 @@ from vlwm.console import note, progress_bar
 from vlwm.errors import VlwmError, require
 from vlwm.files import replacing, write_rows
 from vlwm.model.world_model import WorldModel
+from vlwm.training.optimiser import Optimiser, learning_rate
 
 REPORTS_PER_STAGE = 20
 SECONDS_BETWEEN_SAVES = 20
@@ -31,13 +32,17 @@ class Stage(ABC):
     trained: nn.Module
     helpers = nn.Module()
     """State that resumption needs but the model does not keep."""
+    full_precision = False
 
     def __init__(self, model: WorldModel) -> None:
         self.model = model
         self.optim: OptimConfig = model.config.optim
 
-    def prepare(self) -> None:  # noqa: B027
-        """Runs before the first update, and again on resuming."""
+    def begin(self) -> None:  # noqa: B027
+        """Runs before the first update."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Runs after the last update."""
 
     @abstractmethod
     def losses(self, update: int) -> dict[str, Tensor]:
@@ -51,19 +56,9 @@ class Stage(ABC):
         """Measures on validation episodes."""
 
 
-def learning_rate(update: int, steps: int, config: OptimConfig) -> float:
-    """Linear warm-up, then a cosine that ends at `schedule_stretch` times the run's length."""
-    length = steps * config.schedule_stretch
-    warmup = config.warmup_share * length
-    if update <= warmup:
-        return config.learning_rate * update / warmup
-    return config.learning_rate * (1 + math.cos(math.pi * (update - 1 - warmup) / (length - warmup))) / 2
-
-
 class Trainer:
     def __init__(self, model: WorldModel, folder: Path, dtype: torch.dtype) -> None:
-        self.model, self.folder = model, folder
-        self.autocast = torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32)
+        self.model, self.folder, self.dtype = model, folder, dtype
         self.metrics: list[dict[str, Any]] = []
 
     def run(self, stages: Sequence[Stage]) -> None:
@@ -79,9 +74,11 @@ class Trainer:
     def _run_stage(self, stage: Stage, saved: dict[str, Any] | None) -> None:
         self._seed(stage, 0)
         self.model.eval()
-        stage.prepare()
+        if not saved:
+            stage.begin()
         parameters = [p for p in stage.trained.parameters() if p.requires_grad]
-        optimiser = torch.optim.AdamW(parameters, weight_decay=stage.optim.weight_decay, fused=True)
+        optimiser = Optimiser(stage.trained, stage.optim)
+        mixed = self.dtype != torch.float32 and not stage.full_precision
         if saved:
             optimiser.load_state_dict(saved["optimiser"])
             stage.helpers.load_state_dict(saved["helpers"])
@@ -92,13 +89,12 @@ class Trainer:
             line = bar.add_task(stage.name, total=stage.steps, completed=done)
             for update in range(done + 1, stage.steps + 1):
                 self._seed(stage, update)
-                optimiser.param_groups[0]["lr"] = learning_rate(update, stage.steps, stage.optim)
-                with self.autocast:
+                with torch.autocast(self.model.device.type, self.dtype, enabled=mixed):
                     losses = stage.losses(update)
-                optimiser.zero_grad()
+                stage.trained.zero_grad()
                 losses["loss"].backward()
                 losses["gradient_norm"] = nn.utils.clip_grad_norm_(parameters, stage.optim.clip_norm)
-                optimiser.step()
+                optimiser.step(learning_rate(update, stage.steps, stage.optim))
                 stage.after_update(update)
                 reports = update % math.ceil(stage.steps / REPORTS_PER_STAGE) == 0 or update == stage.steps
                 saves = update == stage.steps or time.monotonic() - last_save > SECONDS_BETWEEN_SAVES
@@ -109,6 +105,8 @@ class Trainer:
                         f"The {stage.name} loss is not finite at update {update}. Train to a new --out with "
                         "a lower --learning-rate or --precision float32.",
                     )
+                if update == stage.steps:
+                    stage.finish()
                 if reports:
                     bar.update(line, description=_summary(self._report(stage, update, losses)))
                 if saves:
@@ -136,7 +134,7 @@ class Trainer:
         write_rows(self.folder / records.METRICS, self.metrics)
         return row
 
-    def _save(self, stage: Stage, update: int, optimiser: torch.optim.Optimizer) -> None:
+    def _save(self, stage: Stage, update: int, optimiser: Optimiser) -> None:
         state = {
             "stage": stage.name,
             "update": update,

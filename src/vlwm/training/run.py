@@ -20,7 +20,10 @@ from vlwm.files import differences, exclusive, read_json, write_json
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.presets import default_preset, get_preset
 from vlwm.training.dynamics import DynamicsStage
+from vlwm.training.guidance import GuideStage
+from vlwm.training.latents import LatentTable
 from vlwm.training.loop import Stage, Trainer
+from vlwm.training.perception import PerceptionStage
 
 RUN_FORMAT = 1
 
@@ -80,7 +83,13 @@ def _prepare(
     model = WorldModel(config, corpus.actions.shape[1], provenance)
     model.fit_actions(corpus.actions[train.action_rows])
     model.to(device)
-    return model, [DynamicsStage(model, train, validation)]
+    latents = LatentTable(model, train, validation)
+    frozen = config.model.encoder == "parts"
+    stages: list[Stage] = [PerceptionStage(model, train, validation)] if frozen else []
+    stages.append(DynamicsStage(model, train, validation, latents if frozen else None))
+    if model.guide is not None:
+        stages.append(GuideStage(model, train, validation, latents, stages[-1].steps))
+    return model, stages
 
 
 def _claim(folder: Path, preset: str, config: RunConfig, datasets: list[Dataset]) -> None:
