@@ -108,7 +108,7 @@ LAYERS = [
     "objectives planning checkpoint datasets",
     "collection",
     "training evaluation",
-    "report",
+    "probing report",
     "commands",
     "cli",
     "__main__ __init__",

@@ -1,6 +1,7 @@
 import shutil
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,7 @@ import vlwm
 from vlwm import VlwmError
 from vlwm.config import DataConfig
 from vlwm.data.corpus import Corpus, Segments
+from vlwm.data.hdf5 import Hdf5Frames
 from vlwm.data.split import episode_keys, make_split
 from vlwm.images import resize
 
@@ -91,7 +93,8 @@ def test_cached_streamed_and_drawn_frames_agree(tworoom, cache_bytes, draw):
 @given(st.integers(2, 30), st.integers(1, 7), st.integers(0, 50))
 def test_segments_stay_inside_their_episode(tworoom, frames, frameskip, update):
     corpus = Corpus([tworoom], 16, CPU, 0, False)
-    batch = Segments(corpus, corpus.keys[::2], frames, frameskip).batch(update, 16, seed=0)
+    segments = Segments(corpus, corpus.keys[::2], frames, frameskip)
+    batch = segments.batch(segments.sample(update, 16, seed=0))
     episodes = tworoom.episode_of(batch.rows)
     assert (episodes == episodes[:, :1]).all()
     assert (episodes % 2 == 0).all()
@@ -105,7 +108,7 @@ def test_segments_stay_inside_their_episode(tworoom, frames, frameskip, update):
 def test_an_epoch_visits_each_segment_once(tworoom):
     corpus = Corpus([tworoom], 16, CPU, 0, False)
     segments = Segments(corpus, corpus.keys, 8, 5)
-    starts = np.concatenate([segments.batch(u, 10, seed=0).rows[:, 0] for u in range(len(segments) // 10)])
+    starts = np.concatenate([segments.sample(u, 10, seed=0) for u in range(len(segments) // 10)])
     assert len(set(starts)) == len(starts) > len(segments) - 10
 
 
@@ -121,3 +124,27 @@ def test_replays_of_a_demonstration_share_a_split_across_files(reference_folder,
     assert trained[0] == trained[1]
     assert len(held_out) == 18
     assert not held_out & trained[0]
+
+
+@given(st.integers(2, 40), st.sampled_from([8, 61, 150]), st.sampled_from([1, 4, 256]), st.integers(0, 9))
+def test_frames_out_of_large_blosc_chunks_match_hdf5s_own(tmp_path_factory, per_chunk, side, levels, level):
+    rng, path = np.random.default_rng(side), tmp_path_factory.mktemp("blosc") / "a.h5"
+    frames = rng.integers(levels, size=(45, side, side, 3), dtype=np.uint8)
+    with h5py.File(path, "w") as file:
+        file.create_dataset(
+            "pixels", data=frames, chunks=(per_chunk, side, side, 3), **hdf5plugin.Blosc("lz4", level)
+        )
+    with h5py.File(path) as file:
+        stored = Hdf5Frames(file["pixels"], path)
+        assert stored.blosc
+        for rows in (np.arange(45), np.unique(rng.integers(45, size=9)), np.array([per_chunk - 1])):
+            np.testing.assert_array_equal(stored.read(rows), frames[rows])
+
+
+def test_a_damaged_chunk_is_named(reference_files, tmp_path):
+    path = shutil.copy(reference_files / "tworoom.h5", tmp_path / "a.h5")
+    with h5py.File(path, "r+") as file:
+        chunk = file["pixels"].id.read_direct_chunk((100, 0, 0, 0))[1]
+        file["pixels"].id.write_direct_chunk((100, 0, 0, 0), chunk[:16] + b"\xff" * (len(chunk) - 16))
+    with pytest.raises(VlwmError, match="frames from row 101 are damaged"):
+        _ = vlwm.open_dataset(path)[1].frames

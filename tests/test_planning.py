@@ -52,9 +52,10 @@ def test_cem_solves_quadratics(bounded):
 @pytest.mark.parametrize("name", PLANNERS)
 def test_a_reloaded_model_gives_the_same_plan(model, images, tmp_path, name):
     checkpoint.save(model, tmp_path)
-    plan = Agent(model, name, seed=1).plan(*images)
-    np.testing.assert_array_equal(Agent(vlwm.load(tmp_path), name, seed=1).plan(*images), plan)
-    assert not np.array_equal(Agent(model, name, seed=2).plan(*images), plan)
+    settings = {"caution": 0.0} if name == "guided" else {}  # so that its samples, and the seed, matter
+    plan = Agent(model, name, seed=1, **settings).plan(*images)
+    np.testing.assert_array_equal(Agent(vlwm.load(tmp_path), name, seed=1, **settings).plan(*images), plan)
+    assert not np.array_equal(Agent(model, name, seed=2, **settings).plan(*images), plan)
 
 
 @pytest.mark.parametrize("name", PLANNERS)

@@ -13,10 +13,21 @@ if TYPE_CHECKING:
     from vlwm.datasets import open_dataset
     from vlwm.evaluation import evaluate
     from vlwm.planning.agent import Agent
+    from vlwm.probing import probe
     from vlwm.report.page import write_report
     from vlwm.training import train
 
-__all__ = ["Agent", "VlwmError", "collect", "evaluate", "load", "open_dataset", "train", "write_report"]
+__all__ = [
+    "Agent",
+    "VlwmError",
+    "collect",
+    "evaluate",
+    "load",
+    "open_dataset",
+    "probe",
+    "train",
+    "write_report",
+]
 
 # Imported on first use, so that `vlwm --help` does not wait for torch.
 _HOMES = {
@@ -25,6 +36,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "load": "checkpoint",
     "open_dataset": "datasets",
+    "probe": "probing",
     "train": "training",
     "write_report": "report.page",
 }

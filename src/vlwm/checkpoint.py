@@ -18,11 +18,16 @@ FORMAT = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
+_LARGE = 2048
 
 
-def save(model: WorldModel, folder: Path) -> None:
+def save(model: WorldModel, folder: Path, *, compact: bool = False) -> None:
+    """With `compact`, large weight matrices are stored in float16, which about halves the file."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    for name, parameter in model.named_parameters():
+        if compact and parameter.numel() >= _LARGE:
+            tensors[name] = tensors[name].half()
     tensors["split.train"] = torch.tensor(model.provenance.train_keys)
     tensors["split.validation"] = torch.tensor(model.provenance.validation_keys)
     with replacing(folder / WEIGHTS) as scratch:

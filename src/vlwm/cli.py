@@ -20,6 +20,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], list[Settings]]] = {
     "train": (commands.train, [_CPU, Hardware()]),
     "eval": (commands.evaluate, [TrialConfig(), _CPU.plan, _CPU.guided]),
     "plan": (commands.plan, [_CPU.plan, _CPU.guided]),
+    "probe": (commands.probe, []),
     "report": (commands.report, []),
 }
 

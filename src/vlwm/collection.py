@@ -8,7 +8,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,16 +21,18 @@ import loky
 import numpy as np
 import torch
 
+from vlwm import distributed
 from vlwm.config import CollectConfig
 from vlwm.console import note, progress_bar
-from vlwm.data.hdf5 import Hdf5Writer
+from vlwm.data.hdf5 import SOURCE, Hdf5Writer
 from vlwm.datasets import from_trajectories
 from vlwm.errors import require
-from vlwm.files import differences, exclusive, read_json, replacing, write_json
+from vlwm.files import differences, read_json, replacing, write_json
 from vlwm.tasks import get_task
 from vlwm.tasks.base import Demonstrator, Trajectory
 
 _BLOCK_STRIDE = 5
+_SECONDS_WORTH_A_POOL = 6  # workers take about two to start
 _FRAME_BYTES_PER_WRITE = 1 << 23
 
 
@@ -46,33 +49,45 @@ def collect(
     `settings` are those of `CollectConfig`. The data does not depend on `workers` (0: one a core).
     """
     require(workers >= 0, f"workers is {workers}; choose 0 for all cores, or more.")
+    distributed.start()
     out = Path(out)
     job = _Job(task, Path(demos) if demos else None, CollectConfig().updated(**settings))
     recipe = job.recipe()
     parts = out.with_name(f"{out.name}.parts")
     if out.exists():
         _require_same(out, _recipe_of(out), recipe)
-        shutil.rmtree(parts, ignore_errors=True)
         note(f"{out} is already complete.")
-        return out
-    with exclusive(parts):
-        if (parts / "recipe.json").exists():
-            _require_same(parts, read_json(parts / "recipe.json"), recipe)
-        write_json(parts / "recipe.json", recipe)
+    else:
         count, size = job.config.episodes, get_task(task).episodes_per_batch
         batches = {parts / f"{i}.h5": range(i, min(i + size, count)) for i in range(0, count, size)}
-        missing = {path: episodes for path, episodes in batches.items() if not path.exists()}
-        with progress_bar() as bar:
-            line = bar.add_task("episodes", total=count, completed=count - sum(map(len, missing.values())))
-            for finished in _record_all(job, missing, workers or loky.cpu_count()):
-                bar.advance(line, finished)
-        with replacing(parts / "joined") as scratch, h5py.File(scratch, "w") as file:
-            writer = Hdf5Writer(file, job.attributes() | {"recipe": json.dumps(recipe)})
-            for path in batches:
-                writer.append_file(path)
-        (parts / "joined").replace(out)
-    shutil.rmtree(parts, ignore_errors=True)
+        with distributed.claimed(parts):
+            missing = distributed.share(distributed.on_leader(lambda: _missing(parts, recipe, batches)))
+            with progress_bar() as bar:
+                line = bar.add_task("episodes", total=sum(len(batches[path]) for path in missing))
+                for finished in _record_all(job, {path: batches[path] for path in missing}, workers):
+                    bar.advance(line, finished)
+            distributed.gather(None)
+            distributed.on_leader(
+                lambda: _join(list(batches), out, job.attributes() | {"recipe": json.dumps(recipe)})
+            )
+    distributed.on_leader(lambda: shutil.rmtree(parts, ignore_errors=True))
     return out
+
+
+def _missing(parts: Path, recipe: dict[str, Any], paths: Iterable[Path]) -> list[Path]:
+    if (parts / "recipe.json").exists():
+        _require_same(parts, read_json(parts / "recipe.json"), recipe)
+    write_json(parts / "recipe.json", recipe)
+    return [path for path in paths if not path.exists()]
+
+
+def _join(paths: list[Path], out: Path, attributes: dict[str, Any]) -> None:
+    joined = paths[0].with_name("joined")
+    with replacing(joined) as scratch, h5py.File(scratch, "w") as file:
+        writer = Hdf5Writer(file, attributes)
+        for path in paths:
+            writer.append_file(path)
+    joined.replace(out)
 
 
 def demonstrate(demonstrator: Demonstrator, episodes: Sequence[int], seed: int) -> list[Trajectory]:
@@ -107,7 +122,7 @@ class _Job:
         data.actions[data.offsets + data.lengths - 1] = np.nan
         columns = {**data.columns, "action": data.actions}
         if self.demos and data.sources is not None:
-            columns["ep_source"] = data.sources
+            columns[SOURCE] = np.repeat(data.sources, data.lengths).astype(np.int32)
         with replacing(path) as scratch, h5py.File(scratch, "w") as file:
             writer = Hdf5Writer(file, self.attributes())
             writer.append(data.lengths.tolist(), columns)
@@ -126,13 +141,23 @@ def _demonstrator(job: _Job) -> Demonstrator:
 
 
 def _record_all(job: _Job, batches: dict[Path, range], workers: int) -> Iterator[int]:
-    workers = min(workers, len(batches))
-    if workers <= 1:
-        yield from (job.record(path, episodes) for path, episodes in batches.items())
+    """Record the batches, and yield the size of each once it is on disk. 0 `workers` takes what pays."""
+    cores = max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    worth_a_pool = workers > 1
+    while batches and not (worth_a_pool and len(batches) > 1):
+        path, began = next(iter(batches)), time.monotonic()
+        yield job.record(path, batches.pop(path))
+        time_left = (time.monotonic() - began) * len(batches)
+        worth_a_pool |= workers == 0 and cores > 1 and time_left > _SECONDS_WORTH_A_POOL
+    if not batches:
         return
     # Idle workers time out, so those orphaned by kill -9 do not linger.
     pool = loky.ProcessPoolExecutor(
-        workers, timeout=5, initializer=torch.set_num_threads, initargs=(1,), env={"LP_NUM_THREADS": "0"}
+        min(workers or cores, len(batches)),
+        timeout=5,
+        initializer=torch.set_num_threads,
+        initargs=(1,),
+        env={"LP_NUM_THREADS": "0"},
     )
     try:
         futures = [pool.submit(job.record, path, episodes) for path, episodes in batches.items()]

@@ -84,6 +84,7 @@ def evaluate(
     out: Path | None = None,
     device: str = "auto",
     precision: Precision = "auto",
+    cuda_graphs: bool = False,
     **settings: Any,
 ) -> None:
     """Score planners on held-out trials. The search defaults to the model's own; shown is the cpu preset's.
@@ -97,18 +98,21 @@ def evaluate(
         out: Folder for the outcomes and the report; by default the run folder, or runs/eval-NAME.
         device: cpu, cuda, cuda:N or mps; auto takes the best present.
         precision: auto takes bfloat16 where the hardware is fast at it.
+        cuda_graphs: On CUDA, replay each solve as one graph.
     """
     import vlwm
+    from vlwm.console import SPEAKS
     from vlwm.evaluation.run import default_folder
     from vlwm.report.tables import make_tables, print_tables
 
     out = out or default_folder(model)
     outcomes = vlwm.evaluate(
         model, data, planners=planner, offsets=offsets, budget=budget, controls=controls, out=out,
-        device=device, precision=precision, **settings,
+        device=device, precision=precision, cuda_graphs=cuda_graphs, **settings,
     )  # fmt: skip
-    print_tables(make_tables(outcomes))
-    print(f"Report: {vlwm.write_report(out)}")
+    if SPEAKS:
+        print_tables(make_tables(outcomes))
+        print(f"Report: {vlwm.write_report(out)}")
 
 
 def plan(
@@ -121,7 +125,7 @@ def plan(
     precision: Precision = "auto",
     **settings: Any,
 ) -> None:
-    """Print, as a JSON list, the actions to take from one image toward another before planning again.
+    """Plan from one image toward another. Prints, as JSON, the actions to take before planning again.
 
     Args:
         observation: The current image.
@@ -137,6 +141,27 @@ def plan(
     images = read_image(observation), read_image(goal)
     agent = vlwm.Agent(vlwm.load(model, device), planner, seed, precision, **settings)
     print(json.dumps(agent.plan(*images).tolist()))
+
+
+def probe(
+    model: Model,
+    data: Path | None = None,
+    columns: tuple[str, ...] = (),
+    frames: int = 10_000,
+    device: str = "auto",
+) -> None:
+    """Measure what a linear map can read from the latents. Scores are on held-out episodes.
+
+    Args:
+        data: Episodes to probe; by default a run's own, or else fresh ones.
+        columns: Numeric columns to predict; by default the task's positions and angles.
+        frames: Most frames to fit on.
+        device: cpu, cuda, cuda:N or mps; auto takes the best present.
+    """
+    import vlwm
+
+    for row in vlwm.probe(model, data, columns=columns, frames=frames, device=device):
+        print(f"{row.quantity}: MSE {row.mse:.4f}, r {row.pearson_r:.4f}, on {row.test_frames} frames")
 
 
 def report(

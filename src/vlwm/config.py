@@ -189,8 +189,7 @@ class GuidedConfig(Settings):
 
     slack: float = setting(1.2, "A goal's deadline, in multiples of its estimated distance.", 0.1, 10)
     hurry: bool = setting(True, "Bring the deadline forward to fit the budget.")
-    haste: float = setting(2.0, "Also try the proposed actions scaled by this.", 1, 10)
-    caution: float = setting(1.5, "Cost, in blocks, of straying one deviation from the action prior.", 0)
+    caution: float = setting(4.0, "Cost, in blocks, of straying one deviation from the action prior.", 0)
     jump: int = setting(1, "Longest jump with which guided predicts a plan's outcome.", 1)
     rounds: int = setting(1, "Rounds of refinement by sampling.", 0, 100)
     samples: int = setting(16, "Plans sampled in a round.", 1, 4096)

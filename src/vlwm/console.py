@@ -1,9 +1,13 @@
 """Progress and notes go to standard error, so that standard output holds only results."""
 
+import os
+
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+SPEAKS = os.environ.get("RANK", "0") == "0"
+"""Under torchrun, only the first rank prints."""
+_console = Console(stderr=True, quiet=not SPEAKS, markup=False, highlight=False, emoji=False)
 
 
 def note(message: str) -> None:

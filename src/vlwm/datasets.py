@@ -25,7 +25,7 @@ def open_dataset(path: DataLike) -> Dataset:
     shapes = {name: column.shape[1:] for name, column in dataset.columns.items()}
     if found := recognise(shapes, dataset.actions.shape[1], task):
         task, layout = found
-        parts = [read_column(dataset.columns[name], path) for name in layout]
+        parts = [read_column(dataset.columns[name], dataset.name) for name in layout]
         for name, part in zip(layout, parts, strict=True):
             rows = len(dataset.actions)
             require(len(part) == rows, f"{path}: {name!r} has {len(part)} rows, 'action' {rows}.")

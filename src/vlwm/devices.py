@@ -13,7 +13,8 @@ def resolve_device(name: str) -> torch.device:
     if torch.cuda.is_available():
         present += [f"cuda:{i}" for i in range(torch.cuda.device_count())] + ["cuda"]
     require(name in [*present, "auto"], f"Device {name!r} is not here; choose from {', '.join(present)}.")
-    return torch.device(present[-1] if name == "auto" else name)
+    name = present[-1] if name == "auto" else name
+    return torch.device(f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name)
 
 
 def resolve_dtype(precision: Precision, device: torch.device) -> torch.dtype:

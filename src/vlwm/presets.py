@@ -5,11 +5,27 @@ from typing import Literal
 from vlwm.config import RunConfig
 from vlwm.errors import require
 
-PresetName = Literal["smoke", "cpu", "paper"]
+PresetName = Literal["smoke", "cpu", "gpu", "paper"]
 
 
 def paper() -> RunConfig:
     return RunConfig()
+
+
+def gpu() -> RunConfig:
+    """The paper's model, with long segments, a short annealed schedule and a guide."""
+    return paper().updated(
+        segment_frames=20,
+        batch_size=64,
+        steps=3000,
+        learning_rate=4e-4,
+        schedule_stretch=1.0,
+        warmup_share=0.05,
+        sigreg_weight=0.03,
+        guide_ratio=2.0,
+        prior_width=256,
+        prior_depth=4,
+    )
 
 
 def cpu() -> RunConfig:
@@ -69,10 +85,10 @@ def smoke() -> RunConfig:
 
 
 def get_preset(name: str) -> RunConfig:
-    presets = {"smoke": smoke, "cpu": cpu, "paper": paper}
+    presets = {"smoke": smoke, "cpu": cpu, "gpu": gpu, "paper": paper}
     require(name in presets, f"Unknown preset {name!r}; choose one of {', '.join(presets)}.")
     return presets[name]()
 
 
 def default_preset(device_type: str) -> str:
-    return "cpu"
+    return "gpu" if device_type == "cuda" else "cpu"

@@ -47,6 +47,15 @@ class Outcome:
     object_success: bool | None
     """Success by the moved object alone, where the task's rule asks for more."""
 
+    @property
+    def cell(self) -> tuple[str, str, str, int, int]:
+        """What the trials behind one figure in a table have in common."""
+        return self.model, self.trial_set, self.planner, self.offset, self.budget
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and (folder / MODEL).is_dir()
+
 
 def read_outcomes(folder: Path) -> list[Outcome]:
     try:

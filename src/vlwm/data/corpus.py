@@ -90,13 +90,13 @@ class Segments:
         )
         return torch.from_numpy(self.corpus.actions.take(steps, 0)).to(self.corpus.device)
 
-    def batch(self, update: int, size: int, seed: int) -> Batch:
-        """The batch of an update, counted from 0. Each epoch visits the segments once, in its own order."""
+    def sample(self, update: int, size: int, seed: int) -> np.ndarray:
+        """The start rows of an update, counted from 0. Each epoch visits the segments once, in its own order."""
         epoch, place = divmod(update, max(1, len(self) // size))
         order = _shuffled(len(self), seed, epoch)
-        return self.at(self.starts[order.take(np.arange(place * size, (place + 1) * size), mode="wrap")])
+        return self.starts[order.take(np.arange(place * size, (place + 1) * size), mode="wrap")]
 
-    def at(self, starts: np.ndarray) -> Batch:
+    def batch(self, starts: np.ndarray) -> Batch:
         last, first = self.last_rows(starts)[:, None], starts[:, None]
         blocks, whole_blocks = np.arange(self.frames), (last - first) // self.frameskip
         return Batch(

@@ -126,9 +126,9 @@ class Dataset:
     def fingerprint(self) -> str:
         """Identifies the episodes, whatever the file is called."""
         digest = hashlib.sha256(self.lengths.tobytes())
-        digest.update(np.ascontiguousarray(self.actions))
+        digest.update(self.actions.tobytes())
         if self.stored is not None:
-            digest.update(np.ascontiguousarray(self.stored.read(self.offsets[:1])))
+            digest.update(self.stored.read(self.offsets[:1]).tobytes())
         return digest.hexdigest()[:8]
 
     def _check_index(self) -> None:

@@ -1,5 +1,7 @@
 """Training frames at the model's size: cached while memory lasts, streamed after, or drawn from states."""
 
+import threading
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,6 +25,7 @@ class FrameCache:
         self.cache = torch.empty(int(capacity), *shape, 3, dtype=torch.uint8)
         self.first_slot = np.full(len(dataset), -1)
         self.used = 0
+        self.lock = threading.Lock()
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
         """uint8 frames (N, size, size, 3) on the device."""
@@ -30,10 +33,12 @@ class FrameCache:
         if self.draws:
             return dataset.draw(rows, self.size, self.device)
         episodes = dataset.episode_of(rows)
-        for episode in np.unique(episodes[self.first_slot[episodes] < 0]):
-            self._admit(episode)
-        hit = self.first_slot[episodes] >= 0
-        slots = self.first_slot[episodes] + (rows - dataset.offsets[episodes]) // self.stride
+        with self.lock:  # validation reads while the next batch loads
+            for episode in np.unique(episodes[self.first_slot[episodes] < 0]):
+                self._admit(episode)
+            first_slots = self.first_slot[episodes]
+        hit = first_slots >= 0
+        slots = first_slots + (rows - dataset.offsets[episodes]) // self.stride
         if hit.all():
             frames = self.cache.index_select(0, torch.from_numpy(slots))
         elif hit.any():

@@ -1,6 +1,7 @@
 """stable-worldmodel's HDF5 layout: flat columns, with `ep_len` and `ep_offset` as the index."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 
+from vlwm.data.blosc_chunks import BloscChunks
 from vlwm.data.dataset import Dataset
 from vlwm.errors import VlwmError, require
 
@@ -17,7 +19,7 @@ KEYFRAMES = "keyframes"
 """Frames stored once a block. They have another name, so that no other reader takes the gaps for black."""
 MAX_COLUMN_BYTES = 1 << 32
 MAX_FRAME_SIDE = 4096
-_PER_EPISODE = ("ep_len", "ep_offset", "ep_source")
+SOURCE = "source_idx"
 _BLOSC = hdf5plugin.Blosc(cname="lz4", clevel=5, shuffle=hdf5plugin.Blosc.SHUFFLE)
 
 
@@ -32,13 +34,17 @@ class Hdf5Frames:
             f"{path}: frames of shape {column.shape[1:]} are over the limit of {MAX_FRAME_SIDE} px.",
         )
         self.column, self.path, self.shape = column, path, column.shape[1:3]
+        self.blosc = BloscChunks(column, path) if BloscChunks.can_read(column) else None
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         frames = np.empty((len(rows), *self.shape, 3), np.uint8)
         runs = np.append(np.flatnonzero(np.diff(rows, prepend=-2) != 1), len(rows))
-        for first, last in zip(runs[:-1], runs[1:], strict=True):
+        for first, last in pairwise(runs):
             try:
-                self.column.read_direct(frames[first:last], np.s_[rows[first] : rows[last - 1] + 1])
+                if self.blosc:
+                    self.blosc.read_into(frames[first:last], int(rows[first]))
+                else:
+                    self.column.read_direct(frames[first:last], np.s_[rows[first] : rows[last - 1] + 1])
             except OSError as error:
                 raise VlwmError(
                     f"{self.path}: the frames from row {rows[first]} are damaged: {error}"
@@ -49,7 +55,7 @@ class Hdf5Frames:
 def read_hdf5(path: Path) -> tuple[Dataset, str | None]:
     """The episodes in `path`, and the task that the file names, if it does."""
     try:
-        # The cache holds one of the published 100-frame chunks, which is unpacked whole.
+        # The cache holds a large chunk whole, for filters that cannot unpack a part of one.
         file = h5py.File(path, rdcc_nbytes=1 << 24)
     except OSError as error:
         raise VlwmError(f"{path} is truncated or not an HDF5 file: {error}") from None
@@ -57,9 +63,11 @@ def read_hdf5(path: Path) -> tuple[Dataset, str | None]:
     require(version <= FORMAT, f"{path} has dataset format {version}; this vlwm reads up to {FORMAT}.")
     columns = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset) and item.ndim}
     frames = columns.get(PIXELS, columns.get(KEYFRAMES))
-    for name in ["ep_len", "ep_offset", "action"] + [PIXELS] * (frames is None and "drawn_size" not in file.attrs):
+    for name in ["ep_len", "ep_offset", "action"] + [PIXELS] * (
+        frames is None and "drawn_size" not in file.attrs
+    ):
         require(name in columns, f"{path} has no column {name!r}; it has: {', '.join(columns) or 'none'}.")
-    index = {name: read_column(columns.pop(name), path) for name in _PER_EPISODE if name in columns}
+    index = {name: read_column(columns.pop(name), path) for name in ("ep_len", "ep_offset")}
     rows = len(columns["action"])
     if frames is not None:
         require(len(frames) == rows, f"{path}: {frames.name[1:]!r} has {len(frames)} rows, 'action' {rows}.")
@@ -68,13 +76,14 @@ def read_hdf5(path: Path) -> tuple[Dataset, str | None]:
         name=str(path),
         lengths=index["ep_len"],
         offsets=index["ep_offset"],
-        sources=index.get("ep_source"),
         actions=read_column(columns.pop("action"), path),
         columns={name: column for name, column in columns.items() if column is not frames},
         stored=stored,
         frame_shape=stored.shape if stored else (int(file.attrs["drawn_size"]),) * 2,
         frame_stride=int(file.attrs.get("frame_stride", 1)),
     )
+    if SOURCE in columns and columns[SOURCE].shape == (rows,):
+        dataset.sources = read_column(columns[SOURCE], path)[dataset.offsets]
     return dataset, file.attrs.get("task")
 
 

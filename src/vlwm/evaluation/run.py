@@ -4,21 +4,21 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vlwm import checkpoint, records
+from vlwm import checkpoint, distributed, records
 from vlwm.config import Precision, TrialConfig
 from vlwm.console import progress_bar
 from vlwm.data.dataset import Dataset
-from vlwm.datasets import DataLike, open_dataset
+from vlwm.datasets import DataLike
 from vlwm.errors import VlwmError, require
 from vlwm.evaluation.animation import save_animation
 from vlwm.evaluation.rollouts import agent_policy, control_policy, run_policy
-from vlwm.evaluation.trials import Trials, check_redraw, draw_trials, eligible_episodes, fresh_episodes
-from vlwm.files import exclusive, read_json
+from vlwm.evaluation.trials import Trials, check_redraw, default_dataset, draw_trials, eligible_episodes
 from vlwm.model.world_model import WorldModel
 from vlwm.planning.agent import Agent, default_planner, search_settings
 from vlwm.records import CONTROLS, Outcome
@@ -43,6 +43,7 @@ def evaluate(
     out: Name | None = None,
     device: str = "auto",
     precision: Precision = "auto",
+    cuda_graphs: bool = False,
     **settings: Any,
 ) -> list[Outcome]:
     """Run the trials, add their outcomes to `out`, and return them. Cells already there are not rerun.
@@ -52,40 +53,49 @@ def evaluate(
     """
     config = TrialConfig(**{name: settings.pop(name) for name in TrialConfig().flat() if name in settings})
     budgets = {offset: _budget_steps(budget, offset) for offset in offsets}
+    distributed.start()
     loaded = checkpoint.load(model, device)
-    agents = _agents(loaded, planners or [default_planner(loaded)], config.seed, precision, settings)
+    make_agent = partial(Agent, loaded, seed=config.seed, precision=precision, cuda_graphs=cuda_graphs)
+    names = [name for name in planners or [default_planner(loaded)] if name not in CONTROLS]
+    agents = [make_agent(name, **own) for name, own in _settings_by_planner(loaded, names, settings).items()]
     policies: dict[str, Agent | None] = {agent.planner.label: agent for agent in agents}
     policies |= dict.fromkeys(name for name in CONTROLS if controls or name in planners)
-    dataset, task = _dataset_and_task(model, loaded, data, config)
+    dataset = default_dataset(model, loaded, data, config)
+    if dataset.simulated is None:
+        raise VlwmError(f"{dataset.name} has no states of a built-in task, so its trials cannot be restored.")
+    task = get_task(dataset.simulated.task)
     episodes = eligible_episodes(dataset, loaded.provenance, config.split)
     check_redraw(dataset, episodes)
     all_trials = [draw_trials(dataset, task, episodes, offset, config) for offset in budgets]
     folder = Path(out) if out else default_folder(model)
     runner = _Runner(loaded, checkpoint.fingerprint(loaded), task, config, folder)
     trial_set = _trial_set(dataset, episodes, config)
-    results = []
-    with exclusive(folder), progress_bar() as bar:
-        saved = records.read_outcomes(folder)
-        line = bar.add_task("", total=len(all_trials) * len(policies))
-        for label, agent in policies.items():
-            for trials in all_trials:
-                bar.update(line, description=f"{label} at offset {trials.offset}")
-                key = (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset])
-                cell = [o for o in saved if (o.model, o.trial_set, o.planner, o.offset, o.budget) == key]
-                if not cell:
-                    cell = runner.run(label, agent, trials, trial_set, budgets[trials.offset])
-                    saved += cell
-                    records.write_outcomes(folder, saved)
-                results += cell
-                bar.advance(line)
-        bar.update(line, description="evaluation")
-    return results
+    cells = {
+        (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset]): (agent, trials)
+        for label, agent in policies.items()
+        for trials in all_trials
+    }
+    with distributed.claimed(folder), progress_bar() as bar:
+        saved = distributed.on_leader(lambda: records.read_outcomes(folder))
+        finished = {outcome.cell for outcome in saved}
+        missing = [cell for cell in cells if cell not in finished]
+        line = bar.add_task("evaluation", total=len(cells), completed=len(cells) - len(missing))
+        for first in range(0, len(missing), distributed.ranks()):  # a cell for each rank at a time
+            turn, outcomes = missing[first : first + distributed.ranks()], []
+            for cell in distributed.share(turn):
+                *_, label, offset, steps = cell
+                bar.update(line, description=f"{label} at offset {offset}")
+                outcomes = runner.run(label, *cells[cell], trial_set, steps)
+            saved += [outcome for part in distributed.gather(outcomes) for outcome in part]
+            distributed.on_leader(partial(records.write_outcomes, folder, saved))
+            bar.update(line, advance=len(turn), description="evaluation")
+    return [outcome for outcome in saved if outcome.cell in cells]
 
 
 def default_folder(model: Name) -> Path:
     """A run keeps its own outcomes; other models' go under `runs/`."""
     path = Path(model)
-    return path if _is_run(path) else Path("runs") / f"eval-{path.resolve().name}"
+    return path if records.is_run(path) else Path("runs") / f"eval-{path.resolve().name}"
 
 
 @dataclass(frozen=True)
@@ -148,22 +158,15 @@ class _Runner:
             save_animation(path, self.task, paths[i, : outcomes[i].steps + 1], trials.goals[i])
 
 
-def _agents(
-    model: WorldModel, names: Sequence[str], seed: int, precision: Precision, settings: dict[str, Any]
-) -> list[Agent]:
-    """Each planner takes its own settings. One that none takes goes to the first, which refuses it."""
-    own = {name: search_settings(model, name).flat().keys() for name in names if name not in CONTROLS}
+def _settings_by_planner(
+    model: WorldModel, names: Sequence[str], settings: dict[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Each planner gets its own settings. One that none has goes to all, to be refused."""
+    own = {name: search_settings(model, name).flat().keys() for name in names}
     stray = settings.keys() - set().union(*own.values())
-    return [
-        Agent(
-            model, name, seed, precision, **{key: settings[key] for key in stray | (keys & settings.keys())}
-        )
-        for name, keys in own.items()
-    ]
-
-
-def _is_run(path: Path) -> bool:
-    return (path / records.CONFIG).is_file() and (path / records.MODEL).is_dir()
+    return {
+        name: {key: settings[key] for key in stray | (keys & settings.keys())} for name, keys in own.items()
+    }
 
 
 def _budget_steps(budget: int | str, offset: int) -> int:
@@ -174,31 +177,6 @@ def _budget_steps(budget: int | str, offset: int) -> int:
     steps = int(text[:-1]) * max(offset, 1) if text.endswith("x") else int(text)
     require(1 <= steps <= MAX_BUDGET, f"budget is {steps} steps; choose 1 to {MAX_BUDGET}.")
     return steps
-
-
-def _dataset_and_task(
-    name: Name, model: WorldModel, data: DataLike | None, config: TrialConfig
-) -> tuple[Dataset, Task]:
-    known = model.provenance.task
-    if data is None and _is_run(Path(name)):
-        data = Path(name).resolve() / read_json(Path(name) / records.CONFIG)["data"][0]["path"]
-        require(data.exists(), f"The run's dataset is no longer at {data.resolve()}; give --data.")
-    if data is not None:
-        dataset = open_dataset(data)
-    elif known:
-        dataset = fresh_episodes(known, config)
-    else:
-        raise VlwmError("This model is of no built-in task, so there is no simulator to evaluate it in.")
-    if dataset.simulated is None:
-        raise VlwmError(
-            f"{dataset.name} has no state column of a built-in task, so its trials cannot be restored."
-        )
-    task = get_task(dataset.simulated.task)
-    require(
-        known in (None, task.name) and model.action_dim == task.action_dim,
-        f"The model learned {known or 'another task'}, but {dataset.name} is {task.name} data.",
-    )
-    return dataset, task
 
 
 def _trial_set(dataset: Dataset, episodes: np.ndarray, config: TrialConfig) -> str:

@@ -1,17 +1,21 @@
 """Which start and goal pairs are tried, and the checks that make them fair."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from vlwm import records
 from vlwm.collection import demonstrate
 from vlwm.config import TrialConfig
 from vlwm.console import note
 from vlwm.data.dataset import Dataset
 from vlwm.data.split import episode_keys
-from vlwm.datasets import from_trajectories
+from vlwm.datasets import DataLike, from_trajectories, open_dataset
 from vlwm.errors import require
-from vlwm.model.world_model import Provenance
+from vlwm.files import read_json
+from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.tasks import get_task
 from vlwm.tasks.base import REFERENCE_SIZE, Task
 
@@ -29,6 +33,26 @@ class Trials:
     """Each trial's start row; its goal is `offset` rows later."""
     starts: np.ndarray
     goals: np.ndarray
+
+
+def default_dataset(
+    name: str | os.PathLike[str], model: WorldModel, data: DataLike | None, config: TrialConfig
+) -> Dataset:
+    """`data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
+    task = model.provenance.task
+    if data is None and records.is_run(Path(name)):
+        data = (Path(name).resolve() / read_json(Path(name) / records.CONFIG)["data"][0]["path"]).resolve()
+        require(data.exists(), f"The run's dataset is no longer at {data}; give --data.")
+    if data is None:
+        require(task, "This model is of no built-in task; give --data.")
+        return fresh_episodes(str(task), config)
+    dataset = open_dataset(data)
+    found = dataset.simulated.task if dataset.simulated else None
+    require(
+        (task is None or found in (None, task)) and model.action_dim == dataset.actions.shape[1],
+        f"The model learned {task or 'another task'}, but {dataset.name} is {found or 'other'} data.",
+    )
+    return dataset
 
 
 def fresh_episodes(task: str, config: TrialConfig) -> Dataset:

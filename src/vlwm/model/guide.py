@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlwm.config import GuideConfig
+from vlwm.model.linear import Linear
 
 
 class GatedLayer(nn.Module):
@@ -15,7 +16,7 @@ class GatedLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.gate, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
+        self.gate, self.value, self.out = (Linear(width, width) for _ in range(3))
 
     def forward(self, x: Tensor) -> Tensor:
         normed = self.norm(x)
@@ -28,10 +29,10 @@ class PairNetwork(nn.Module):
     def __init__(self, latent_dim: int, extra: int, width: int, depth: int, outputs: int) -> None:
         super().__init__()
         self.net = nn.Sequential(
-            nn.Linear(4 * latent_dim + extra, width),
+            Linear(4 * latent_dim + extra, width),
             *(GatedLayer(width) for _ in range(depth)),
             nn.LayerNorm(width),
-            nn.Linear(width, outputs),
+            Linear(width, outputs),
         )
 
     def forward(self, latents: Tensor, goals: Tensor, *extra: Tensor) -> Tensor:

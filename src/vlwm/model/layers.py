@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vlwm import distributed
+from vlwm.model.linear import Linear
+
 _FEW_TOKENS = 16
 
 
@@ -25,8 +28,8 @@ class Attention(nn.Module):
         super().__init__()
         self.head_shape = (heads, head_dim)
         self.dropout = dropout
-        self.qkv = nn.Linear(width, 3 * heads * head_dim, bias=bias)
-        self.out = nn.Linear(heads * head_dim, width)
+        self.qkv = Linear(width, 3 * heads * head_dim, bias=bias)
+        self.out = Linear(heads * head_dim, width)
 
     def forward(
         self, x: Tensor, mask: Tensor | None, read: slice, past: Tensor | None
@@ -39,9 +42,8 @@ class Attention(nn.Module):
         if x[:, read].shape == x.shape:
             query, memory = self.qkv(x).split([inner, 2 * inner], -1)
         else:
-            weight, bias = self.qkv.weight, self.qkv.bias
-            query = F.linear(x[:, read].contiguous(), weight[:inner], None if bias is None else bias[:inner])
-            memory = F.linear(x, weight[inner:], None if bias is None else bias[inner:])
+            query = self.qkv(x[:, read].contiguous(), (0, inner))
+            memory = self.qkv(x, (inner, 3 * inner))
         memory = memory.unflatten(-1, (2, *self.head_shape))
         if past is not None:
             own = memory.unflatten(0, (len(past), -1))
@@ -55,14 +57,14 @@ class Attention(nn.Module):
         return F.dropout(self.out(mixed.flatten(2)), dropout), memory
 
 
-def feed_forward(width: int, hidden: int, dropout: float) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(width, hidden),
-        nn.GELU(),
-        nn.Dropout(dropout),
-        nn.Linear(hidden, width),
-        nn.Dropout(dropout),
-    )
+class FeedForward(nn.Module):
+    def __init__(self, width: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.up, self.down = Linear(width, hidden), Linear(hidden, width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.dropout(self.down(self.dropout(self.up(x, gelu=True))))
 
 
 EVERY = slice(None)
@@ -80,7 +82,7 @@ class Block(nn.Module):
         self.attention_norm = nn.LayerNorm(width, epsilon)
         self.attention = Attention(width, heads, head_dim, dropout, bias=vit)
         self.mlp_norm = nn.LayerNorm(width, epsilon)
-        self.mlp = feed_forward(width, mlp_dim, dropout)
+        self.mlp = FeedForward(width, mlp_dim, dropout)
 
     def forward(
         self, x: Tensor, mask: Tensor | None = None, read: slice = EVERY, past: Tensor | None = None
@@ -95,13 +97,30 @@ def causal_mask(queries: int, earlier: int, device: torch.device) -> Tensor:
     return torch.ones(queries, earlier + queries, dtype=torch.bool, device=device).tril(earlier)
 
 
+class GlobalBatchNorm(nn.BatchNorm1d):
+    """Statistics over the batches of all ranks, on any device."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or distributed.ranks() == 1:
+            return super().forward(x)
+        assert self.running_mean is not None and self.running_var is not None and self.momentum
+        x, count = x.float(), len(x) * distributed.ranks()
+        mean = distributed.total(x.sum(0)) / count
+        variance = distributed.total((x - mean).square().sum(0)) / count
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(variance * count / (count - 1), self.momentum)
+            self.get_buffer("num_batches_tracked").add_(1)
+        return torch.addcmul(self.bias, x - mean, self.weight * (variance + self.eps).rsqrt())
+
+
 class Projector(nn.Module):
     """LeWM's projector, or one linear map if `hidden` is 0. Batch statistics span all leading axes."""
 
     def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()
-        layers = [nn.Linear(inputs, hidden), nn.BatchNorm1d(hidden), nn.GELU()] if hidden else []
-        self.net = nn.Sequential(*layers, nn.Linear(hidden or inputs, outputs))
+        layers = [Linear(inputs, hidden), GlobalBatchNorm(hidden), nn.GELU()] if hidden else []
+        self.net = nn.Sequential(*layers, Linear(hidden or inputs, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.net(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
@@ -109,4 +128,4 @@ class Projector(nn.Module):
 
 def lift(inputs: int, width: int) -> nn.Module:
     """Latents as tokens: unchanged where the sizes agree, as in the paper."""
-    return nn.Identity() if inputs == width else nn.Linear(inputs, width)
+    return nn.Identity() if inputs == width else Linear(inputs, width)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from vlwm.config import ModelConfig
 from vlwm.errors import require
 from vlwm.model.layers import EVERY, Block, Projector, causal_mask, lift
+from vlwm.model.linear import Linear
 from vlwm.model.predictor import Context, Predictor, Rollout
 
 
@@ -14,7 +15,7 @@ class ModulatedBlock(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.parts = Block(config.width, config.heads, config.head_dim, config.mlp_dim, config.dropout)
-        self.modulation = nn.Linear(config.width, 6 * config.width)
+        self.modulation = Linear(config.width, 6 * config.width)
         nn.init.zeros_(self.modulation.weight)
         nn.init.zeros_(self.modulation.bias)
 
@@ -42,7 +43,7 @@ class OneStepPredictor(Predictor):
         width = config.width
         self.state_in = lift(config.latent_dim, width)
         self.action_in = nn.Sequential(
-            nn.Linear(block_dim, 10), nn.Linear(10, 4 * width), nn.SiLU(), nn.Linear(4 * width, width)
+            Linear(block_dim, 10), Linear(10, 4 * width), nn.SiLU(), Linear(4 * width, width)
         )
         self.positions = nn.Parameter(torch.randn(config.history, width))
         self.blocks = nn.ModuleList(ModulatedBlock(config) for _ in range(config.depth))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vlwm.config import ModelConfig
 from vlwm.model.layers import EVERY, NONE, Block, Projector, causal_mask, lift
+from vlwm.model.linear import Linear
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,6 @@ class Context:
     """(B, L, D)."""
     past_actions: Tensor | None = None
     """(B, L - 1, A) normalised blocks between those latents. Only the one-step baseline reads them."""
-
-    def __getitem__(self, problems: slice | Tensor) -> "Context":
-        return Context(
-            self.latents[problems], None if self.past_actions is None else self.past_actions[problems]
-        )
 
 
 Rollout = Callable[[Tensor], Tensor]
@@ -49,7 +45,7 @@ class TokenPredictor(Predictor):
         super().__init__()
         self.history, self.residual = config.history, config.residual
         self.state_in = lift(config.latent_dim, config.width)
-        self.action_in = nn.Linear(block_dim, config.width)
+        self.action_in = Linear(block_dim, config.width)
         self.types = nn.Parameter(0.02 * torch.randn(2, config.width))
         self.positions = nn.Parameter(torch.randn(config.history + config.max_jump, config.width))
         self.blocks = nn.ModuleList(

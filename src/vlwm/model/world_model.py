@@ -128,4 +128,4 @@ def even_chunks(horizon: int, chunk: int) -> tuple[int, ...]:
 
 def _as_tensor(array: Array) -> Tensor:
     # Torch takes neither flipped views, such as BGR to RGB, nor read-only arrays, such as Pillow's.
-    return array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements="CW"))
+    return array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements=["C", "W"]))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from vlwm import distributed
 from vlwm.model.lewm import OneStepPredictor
 from vlwm.model.predictor import TokenPredictor
 
@@ -18,7 +19,13 @@ def _windows(sequence: Tensor, length: int) -> Tensor:
 
 
 def jump_errors(
-    predictor: TokenPredictor, latents: Tensor, targets: Tensor, blocks: Tensor, real: Tensor, longest: int
+    predictor: TokenPredictor,
+    latents: Tensor,
+    targets: Tensor,
+    blocks: Tensor,
+    real: Tensor,
+    longest: int,
+    rng: torch.Generator | None = None,
 ) -> Tensor:
     """Mean squared error (longest,) of jumps of 1 to `longest` blocks, from one causal pass.
 
@@ -28,7 +35,10 @@ def jump_errors(
     starts, history = latents.shape[1] - longest, predictor.history
     padded = torch.cat([latents[:, :1].expand(-1, history - 1, -1), latents[:, :starts]], 1)
     available = torch.arange(1, starts + 1, device=latents.device).repeat(len(latents))
-    lengths = torch.randint_like(available, 1, history + 1).minimum(available)
+    draws = (len(available) * distributed.ranks(),)  # drawn for the global batch, so ranks do not matter
+    lengths = distributed.share(
+        torch.randint(1, history + 1, draws, generator=rng, device=latents.device)
+    ).minimum(available)
     predicted = predictor(_windows(padded, history), _windows(blocks, longest), lengths)
     return masked_errors(predicted, _windows(targets[:, 1:], longest), _windows(real[:, 1:], longest))
 
@@ -44,4 +54,6 @@ def step_errors(
 
 def masked_errors(predicted: Tensor, targets: Tensor, real: Tensor) -> Tensor:
     """Mean squared error (K,) of (B, K, D) predictions, over the rows where `real` (B, K) holds."""
-    return ((predicted - targets).square().mean(-1) * real).sum(0) / real.sum(0).clamp(min=1)
+    errors = ((predicted - targets).square().mean(-1) * real).sum(0)
+    errors, counts = distributed.total(torch.stack([errors, real.sum(0)]))
+    return errors / counts.clamp(min=1)

@@ -4,12 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vlwm import distributed
+
 _KNOTS = 17
 _LAST_KNOT = 3.0
 
 
-def sigreg(latents: Tensor, directions: int) -> Tensor:
-    """Mean statistic for latents (B, T, D), each time step tested apart. About 1.05 for normal data."""
+def sigreg(latents: Tensor, directions: int, rng: torch.Generator | None = None) -> Tensor:
+    """Mean statistic for latents (B, T, D), each time step tested apart. About 1.05 for normal data.
+
+    The batch is that of all ranks, which must hold equal shares of it and generators in the same state.
+    """
     device = latents.device
     with torch.autocast(device.type, enabled=False):
         knots = torch.linspace(0, _LAST_KNOT, _KNOTS, device=device)
@@ -17,10 +22,11 @@ def sigreg(latents: Tensor, directions: int) -> Tensor:
         # The trapezium rule, doubled because the integrand is even.
         weights = normal * 2 * _LAST_KNOT / (_KNOTS - 1)
         weights[:: _KNOTS - 1] /= 2
-        axes = F.normalize(torch.randn(latents.shape[-1], directions, device=device), dim=0)
+        axes = F.normalize(torch.randn(latents.shape[-1], directions, generator=rng, device=device), dim=0)
         angles = (latents.float() @ axes)[..., None] * knots
-        error = (angles.cos().mean(0) - normal) ** 2 + angles.sin().mean(0) ** 2
-        return len(latents) * (error @ weights).mean()
+        count = len(latents) * distributed.ranks()
+        real, imaginary = distributed.total(torch.stack([angles.cos().sum(0), angles.sin().sum(0)])) / count
+        return count * (((real - normal) ** 2 + imaginary**2) @ weights).mean()
 
 
 def effective_rank(latents: Tensor) -> float:

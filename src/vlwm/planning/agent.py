@@ -10,7 +10,6 @@ from torch import Tensor
 from vlwm.config import Hardware, Precision, Settings
 from vlwm.devices import resolve_dtype
 from vlwm.errors import require
-from vlwm.model.predictor import Context
 from vlwm.model.world_model import Array, WorldModel
 from vlwm.planning.guided import GuidedPlanner
 from vlwm.planning.paper import PaperPlanner
@@ -31,6 +30,7 @@ class Agent:
     """Call `act(frame, goal)` once a step. It sees images and its budget, nothing else.
 
     `settings` override the search that was saved with the model, as in `Agent(model, "p1", chunk=3)`.
+    With `cuda_graphs`, a model on a CUDA device replays each solve as one graph.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class Agent:
         planner: str | None = None,
         seed: int = 0,
         precision: Precision = "auto",
+        cuda_graphs: bool = False,
         **settings: Any,
     ) -> None:
         name = planner or default_planner(model)
@@ -55,9 +56,9 @@ class Agent:
         config = model.config.updated(**settings)
         self.planner: Planner
         if name == "guided":
-            self.planner = GuidedPlanner(model, dtype, config.guided)
+            self.planner = GuidedPlanner(model, dtype, cuda_graphs, config.guided)
         else:
-            self.planner = PaperPlanner(model, dtype, name, config.plan)
+            self.planner = PaperPlanner(model, dtype, cuda_graphs, name, config.plan)
         self.reset()
 
     def reset(self, budget: int | None = None) -> None:
@@ -102,8 +103,8 @@ class Agent:
         )
         self._batch_shape = batch_shape
         size = latents.shape[-1]
-        context = Context(latents.reshape(-1, 1, size))
-        blocks = self.planner.plan(context, goals.expand_as(latents).reshape(-1, size), self._steps_left)
+        starts, goals = latents.reshape(-1, size), goals.expand_as(latents).reshape(-1, size)
+        blocks = self.planner.plan(starts, goals, self._steps_left)
         actions = model.to_actions(blocks)
         if self.planner.bounded:  # undoing the normalisation can round past a bound
             actions = actions.clamp(model.action_low, model.action_high)

@@ -2,23 +2,23 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from vlwm.config import GuidedConfig
 from vlwm.errors import VlwmError
+from vlwm.model.linear import pack_for_inference
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel, even_chunks
 from vlwm.planning.cem import Cost, cheapest
 from vlwm.planning.planner import Planner
 
-_PACES = (0.8, 1.0, 1.3)  # the prior is asked for these multiples of the deadline
+_ELITES, _STEP_SIZE, _SURPRISE_WEIGHT = 4, 0.7, 1 / 3
 
 
-@dataclass(frozen=True)
-class Candidates:
+class Candidates(NamedTuple):
     """N plans for each of B problems, each tied to the mode of the prior that it came from."""
 
     plans: Tensor
@@ -31,11 +31,17 @@ class Candidates:
 
 
 class GuidedPlanner(Planner):
-    def __init__(self, model: WorldModel, dtype: torch.dtype, config: GuidedConfig) -> None:
-        super().__init__(model, dtype)
+    paces: tuple[float, ...] = (0.8, 1.0, 1.3)
+    """The prior is asked for plans that take these multiples of the deadline."""
+
+    def __init__(
+        self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, config: GuidedConfig
+    ) -> None:
+        super().__init__(model, dtype, cuda_graphs)
         if model.guide is None:
             raise VlwmError("This model has no guide; use planner p1, or train with --guide-ratio above 0.")
         self.guide, self.config = copy.deepcopy(model.guide).to(dtype), config
+        pack_for_inference(self.guide)
         self.chunks = even_chunks(self.guide.lookahead, min(config.jump, model.config.model.longest_jump))
         self.label = "guided" + config.changes_from(model.config.guided)
         # Noise that is smooth over about a block explores paths; white noise would cancel itself out.
@@ -47,20 +53,19 @@ class GuidedPlanner(Planner):
         self.rng = torch.Generator(self.model.device).manual_seed(seed)
         self.deadlines: Tensor | None = None
 
-    def plan(self, context: Context, goals: Tensor, steps_left: int | None) -> Tensor:
-        config = self.config
-        # Past the budget, or without one, there is no hurry.
-        limited = steps_left is not None and steps_left > 0 and config.hurry
-        blocks_left = math.ceil(steps_left / self.model.frameskip) if limited and steps_left else math.inf
-        self.deadlines = self._deadlines(context.latents[:, -1], goals, blocks_left)
+    def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
+        config, lookahead = self.config, self.guide.lookahead
+        blocks_left = math.inf  # past the budget, or without one, there is no hurry
+        if config.hurry and steps_left is not None and steps_left > 0:
+            blocks_left = math.ceil(steps_left / self.model.frameskip)
+        self.deadlines = self._deadlines(latents, goals, blocks_left)
+        paces = torch.stack([self.deadlines * pace for pace in self.paces], 1).clamp(1, blocks_left)
         shape = (config.rounds, config.samples, len(self.smoothing), self.model.action_dim)
         noise = self.smoothing @ torch.randn(shape, generator=self.rng, device=goals.device)
-        noise = noise.view(config.rounds, config.samples, self.guide.lookahead, len(self.bounds[0]))
-        most = max(config.samples, (len(_PACES) + 1) * self.guide.modes)
-        step = self.problems_per_pass(most * self.guide.lookahead)
-        parts = [slice(first, first + step) for first in range(0, len(goals), step)]
-        plans = [self._solve(context[p], goals[p], self.deadlines[p], blocks_left, noise) for p in parts]
-        return torch.cat(plans)[:, :1]
+        noise = noise.view(config.rounds, config.samples, lookahead, len(self.bounds[0]))
+        step = self.problems_per_pass(lookahead * max(config.samples, len(self.paces) * self.guide.modes))
+        parts = zip(*(x.split(step) for x in (latents, goals, self.deadlines, paces)), strict=True)
+        return torch.cat([self.graphs.call(None, self._solve, *part, noise) for part in parts])[:, :1]
 
     def _deadlines(self, latents: Tensor, goals: Tensor, blocks_left: float) -> Tensor:
         """Blocks until each goal is due. A deadline counts down: a fresh one each time would never arrive."""
@@ -70,50 +75,36 @@ class GuidedPlanner(Planner):
         return deadlines.clamp(max=min(blocks_left, self.model.config.guide.reach))
 
     def _solve(
-        self, context: Context, goals: Tensor, deadlines: Tensor, blocks_left: float, noise: Tensor
+        self, latents: Tensor, goals: Tensor, deadlines: Tensor, paces: Tensor, noise: Tensor
     ) -> Tensor:
-        progress = self._progress_cost(context, goals, deadlines)
+        progress = self._progress_cost(latents, goals, deadlines)
 
-        def cost(of: Candidates) -> Tensor:
+        def cost(pool: Candidates) -> Tensor:
             # Far from what the data shows, a low predicted cost is more likely an error than a discovery.
-            stray = ((of.plans - of.modes) / of.spreads).square().mean((2, 3))
-            return progress(of.plans) + self.config.caution * (stray + of.surprises / 3)
+            stray = ((pool.plans - pool.modes) / pool.spreads).square().mean((2, 3))
+            return progress(pool.plans) + self.config.caution * (stray + _SURPRISE_WEIGHT * pool.surprises)
 
-        pool = self._propose(context.latents[:, -1], goals, deadlines, blocks_left)
+        pool = self._propose(latents, goals, paces)
         costs = cost(pool)
-        best, least = cheapest(pool.plans, costs, 1), costs.amin(1, keepdim=True)
         for draws in noise:
-            kept = min(4, costs.shape[1])
-            parents = torch.arange(len(draws), device=draws.device) % kept
-            plans, modes, spreads, surprises = (
-                cheapest(x, costs, kept)[:, parents] for x in vars(pool).values()
-            )
-            pool = Candidates(
-                torch.addcmul(plans, spreads, draws, value=0.7).clamp_(*self.bounds),
-                modes,
-                spreads,
-                surprises,
-            )
-            costs = cost(pool)
-            contenders, prices = torch.cat([best, pool.plans], 1), torch.cat([least, costs], 1)
-            best, least = cheapest(contenders, prices, 1), prices.amin(1, keepdim=True)
-        return best[:, 0]
+            elites = Candidates(*(cheapest(x, costs, min(_ELITES, costs.shape[1])) for x in pool))
+            parents = torch.arange(len(draws), device=draws.device) % elites.plans.shape[1]
+            children = Candidates(*(x[:, parents] for x in elites))
+            children.plans.addcmul_(children.spreads, draws, value=_STEP_SIZE).clamp_(*self.bounds)
+            costs = torch.cat([cheapest(costs, costs, elites.plans.shape[1]), cost(children)], 1)
+            pool = Candidates(*(torch.cat(pair, 1) for pair in zip(elites, children, strict=True)))
+        return cheapest(pool.plans, costs, 1)[:, 0]
 
-    def _propose(self, latents: Tensor, goals: Tensor, deadlines: Tensor, blocks_left: float) -> Candidates:
-        """Every mode at each pace, and the modes at the usual pace again with larger actions."""
-        blocks = torch.stack([deadlines * pace for pace in _PACES], 1).clamp(1, blocks_left)
-        proposals = self.guide.propose(latents[:, None].expand(-1, len(_PACES), -1), goals[:, None], blocks)
-        modes, spreads, surprises = (
-            torch.cat([x.flatten(1, 2), x[:, _PACES.index(1)]], 1)
-            for x in (proposals.actions, proposals.spreads[..., None], -proposals.logits.log_softmax(-1))
-        )
-        plans = modes.clone()
-        plans[:, -self.guide.modes :] *= self.config.haste
-        return Candidates(plans.clamp_(*self.bounds), modes.clamp_(*self.bounds), spreads, surprises)
+    def _propose(self, latents: Tensor, goals: Tensor, paces: Tensor) -> Candidates:
+        """Every mode of the prior, for each number of blocks in `paces` (B, P)."""
+        proposals = self.guide.propose(latents[:, None].expand(*paces.shape, -1), goals[:, None], paces)
+        modes = proposals.actions.flatten(1, 2).clamp(*self.bounds)
+        surprises = -proposals.logits.log_softmax(-1).flatten(1)
+        return Candidates(modes, modes, proposals.spreads.flatten(1, 2)[..., None], surprises)
 
-    def _progress_cost(self, context: Context, goals: Tensor, deadlines: Tensor) -> Cost:
+    def _progress_cost(self, latents: Tensor, goals: Tensor, deadlines: Tensor) -> Cost:
         """The mean remaining distance over each prefix of a plan, up to the deadline."""
-        rollout = self.predictor.rollout(context, self.chunks)
+        rollout = self.predictor.rollout(Context(latents[:, None]), self.chunks)
         counted = torch.arange(self.guide.lookahead, device=goals.device) < deadlines[:, None, None]
         weights = counted / counted.sum(-1, keepdim=True)
 

@@ -1,6 +1,7 @@
 """The paper's planners: CEM on the terminal distance (Eq. 2), under schedule P1, P2 or P3."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,8 +20,10 @@ _MAX_NOISE_FLOATS = 1 << 28
 
 
 class PaperPlanner(Planner):
-    def __init__(self, model: WorldModel, dtype: torch.dtype, name: str, config: PlanConfig) -> None:
-        super().__init__(model, dtype)
+    def __init__(
+        self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, name: str, config: PlanConfig
+    ) -> None:
+        super().__init__(model, dtype, cuda_graphs)
         self.name, self.config, self.bounded = name, config, config.bounded
         limit = model.config.model.longest_jump
         self.longest = (config.chunk if name == "p1" else config.max_chunk) or limit
@@ -43,9 +46,8 @@ class PaperPlanner(Planner):
         self.noise_rng = torch.Generator(self.model.device).manual_seed(seed)
         self.unused: Tensor | None = None
 
-    def plan(self, context: Context, goals: Tensor, steps_left: int | None) -> Tensor:
+    def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
         config = self.config
-        context = Context(context.latents[:, -1:])  # the protocol gives each solve one frame
         noise = torch.randn(self.noise_shape, generator=self.noise_rng, device=goals.device)
         plans = goals.new_zeros(len(goals), *self.noise_shape[2:]) if self.unused is None else self.unused
         by_schedule = defaultdict(list)
@@ -54,7 +56,9 @@ class PaperPlanner(Planner):
         step = self.problems_per_pass(config.candidates * config.horizon)
         for chunks, problems in by_schedule.items():
             for part in torch.tensor(problems, device=goals.device).split(step):
-                plans[part] = self._solve(context[part], goals[part], chunks, plans[part], noise)
+                plans[part] = self.graphs.call(
+                    chunks, partial(self._solve, chunks), latents[part], goals[part], plans[part], noise
+                )
         executed = config.replan_every or config.horizon
         self.unused = F.pad(plans[:, executed:], (0, 0, 0, executed))
         return plans[:, :executed]
@@ -66,9 +70,10 @@ class PaperPlanner(Planner):
         return sample_chunks(self.config.horizon, self.longest, bias, self.schedule_rng)
 
     def _solve(
-        self, context: Context, goals: Tensor, chunks: tuple[int, ...], start: Tensor, noise: Tensor
+        self, chunks: tuple[int, ...], latents: Tensor, goals: Tensor, start: Tensor, noise: Tensor
     ) -> Tensor:
-        rollout = self.predictor.rollout(context, chunks, last_only=True)
+        # The protocol gives each solve a single frame.
+        rollout = self.predictor.rollout(Context(latents[:, None]), chunks, last_only=True)
         step = self.problems_per_pass(self.config.horizon * len(goals))
 
         def cost(plans: Tensor) -> Tensor:

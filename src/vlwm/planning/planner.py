@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from vlwm.model.predictor import Context
+from vlwm.model.linear import pack_for_inference
 from vlwm.model.world_model import WorldModel
+from vlwm.planning.cuda_graph import GraphCache
 
 # Activations of one pass: a CPU is quickest while they stay in cache, a GPU once it is full.
 _FLOATS_PER_PASS = {"cpu": 1 << 22}
@@ -19,10 +20,12 @@ class Planner(ABC):
     bounded = True
     """Whether plans keep within the data's action range."""
 
-    def __init__(self, model: WorldModel, dtype: torch.dtype) -> None:
+    def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool) -> None:
         self.model = model
         self.predictor = copy.deepcopy(model.predictor).eval()
         self.predictor.blocks.to(dtype)
+        pack_for_inference(self.predictor)
+        self.graphs = GraphCache(cuda_graphs and model.device.type == "cuda")
         self.bounds = model.block_bounds()
 
     @abstractmethod
@@ -30,8 +33,8 @@ class Planner(ABC):
         """Forget the last plan, and restart the random stream."""
 
     @abstractmethod
-    def plan(self, context: Context, goals: Tensor, steps_left: int | None) -> Tensor:
-        """Normalised blocks (B, R, A) to execute before planning again, toward latents `goals` (B, D)."""
+    def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
+        """Normalised blocks (B, R, A) to execute before planning again, from `latents` to `goals` (B, D)."""
 
     def problems_per_pass(self, tokens_per_problem: int) -> int:
         config = self.model.config.model

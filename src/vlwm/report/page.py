@@ -62,7 +62,7 @@ def _tables(runs: Sequence[_Run]) -> list[Table]:
         for task, method, model in dict.fromkeys((o.task, o.method, o.model) for o in run.outcomes):
             recipe = repr(run.settings | {"seed": None}) if run.settings else model
             recipes.setdefault((task, method), {}).setdefault(recipe, []).append((run.name, model))
-    names = {}
+    names: dict[str, str] = {}
     for (_, method), groups in recipes.items():
         firsts = [members[0][0] for members in groups.values()]
         for members in groups.values():

@@ -77,6 +77,10 @@ class Task(ABC):
         """The dataset columns that store `states` (N, S), under the published names."""
 
     @abstractmethod
+    def quantities(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
+        """What a good latent should hold, by name, for probes."""
+
+    @abstractmethod
     def demonstrator(self, pace: float = 1.0) -> Demonstrator:
         """The built-in data policy. `pace` above 1 lets episodes run up to that many times faster."""
 

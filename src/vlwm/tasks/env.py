@@ -56,7 +56,7 @@ class TaskEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         return self._frame.copy(), {"state": states[0].copy()}
 
     def _batch_of_one(self, name: str, value: Any, width: int) -> np.ndarray:
-        array = np.array(value, self.task.state_dtype)
+        array: np.ndarray = np.array(value, self.task.state_dtype)
         require(
             array.shape == (width,) and np.isfinite(array).all(),
             f"A {self.task.name} {name} is {width} finite numbers; got {array}.",

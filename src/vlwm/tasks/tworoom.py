@@ -64,6 +64,9 @@ class TwoRoom(Task):
     def columns(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
         return {"pos_agent": states, "proprio": states}
 
+    def quantities(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
+        return {"agent position": states}
+
     def demonstrator(self, pace: float = 1.0) -> Demonstrator:
         return partial(self._demonstrate, pace)
 

@@ -1,11 +1,13 @@
 """The paper's training: predict the latents up to K blocks ahead, with SIGReg against collapse."""
 
 import copy
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from vlwm import distributed
 from vlwm.data.corpus import Batch, Segments
 from vlwm.errors import require
 from vlwm.model.lewm import OneStepPredictor
@@ -21,6 +23,7 @@ COLLAPSED_STD = 1e-3
 
 class DynamicsStage(Stage):
     name = "dynamics"
+    shards = True
 
     def __init__(
         self, model: WorldModel, train: Segments, validation: Segments, frozen: LatentTable | None
@@ -28,20 +31,37 @@ class DynamicsStage(Stage):
         """With the latents of a `frozen` encoder, only the predictor learns."""
         super().__init__(model)
         self.train, self.objective, self.frozen = train, model.config.objective, frozen
-        self.validation_batch = validation.batch(0, min(2 * self.optim.batch_size, len(validation)), seed=0)
+        self.validation_batch = validation.batch(
+            validation.sample(0, min(2 * self.optim.batch_size, len(validation)), seed=0)
+        )
         per_epoch = max(1, len(train) // self.optim.batch_size)
         self.steps = self.optim.steps or max(1, round(self.optim.epochs * per_epoch))
         self.trained = model.predictor if frozen else nn.ModuleList([model.encoder, model.predictor])
         self.averages = self.objective.target == "ema" and not frozen
         if self.averages:
             self.helpers = copy.deepcopy(model.encoder).requires_grad_(False).train()
+        self.rng = torch.Generator(model.device)
+        # On a CPU there is no idle core to load with.
+        self.loader = None if frozen or model.device.type == "cpu" else ThreadPoolExecutor(1)
+        self.ahead: dict[int, Future[tuple[Batch, Tensor]]] = {}
+
+    def _batch(self, update: int) -> Batch:
+        starts = self.train.sample(update - 1, self.optim.batch_size, self.optim.seed)
+        return self.train.batch(distributed.share(starts))
+
+    def _load(self, update: int) -> tuple[Batch, Tensor]:
+        batch = self._batch(update)
+        return batch, self.train.corpus.frames(batch.rows.ravel())
 
     def losses(self, update: int) -> dict[str, Tensor]:
-        batch = self.train.batch(update - 1, self.optim.batch_size, self.optim.seed)
+        self.rng.manual_seed(self.seed(update))  # for the draws that all ranks must agree on
         if self.frozen:
+            batch = self._batch(update)
             latents = self.frozen[batch.rows]
             return {"loss": self._prediction_loss(update, latents, latents, batch)}
-        frames = self.train.corpus.frames(batch.rows.ravel())
+        batch, frames = self.ahead.pop(update).result() if update in self.ahead else self._load(update)
+        if self.loader and update < self.steps:
+            self.ahead[update + 1] = self.loader.submit(self._load, update + 1)
         latents = targets = self.model.encoder(frames).float().unflatten(0, batch.rows.shape)
         if self.objective.target == "stop-gradient":
             targets = latents.detach()
@@ -50,7 +70,7 @@ class DynamicsStage(Stage):
         prediction = self._prediction_loss(update, latents, targets, batch)
         if not self.objective.sigreg_weight:
             return {"loss": prediction}
-        spread = sigreg(latents, self.objective.sigreg_directions)
+        spread = sigreg(latents, self.objective.sigreg_directions, self.rng)
         loss = prediction + self.objective.sigreg_weight * spread
         return {"loss": loss, "prediction": prediction, "sigreg": spread}
 
@@ -62,8 +82,8 @@ class DynamicsStage(Stage):
         longest = self.model.config.model.max_jump
         if self.objective.curriculum:
             longest = curriculum_stage(update, self.steps, longest)
-        errors = jump_errors(predictor, latents, targets, blocks, batch.real, longest)
-        return errors.mean() if self.objective.horizons == "all" else errors[torch.randint(longest, ())]
+        errors = jump_errors(predictor, latents, targets, blocks, batch.real, longest, self.rng)
+        return errors.mean() if self.objective.horizons == "all" else errors[self.seed(update) % longest]
 
     def after_update(self, update: int) -> None:
         if self.averages:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vlwm import distributed
 from vlwm.console import progress_bar
 from vlwm.data.corpus import Segments
 from vlwm.model.world_model import WorldModel
@@ -24,10 +25,11 @@ class LatentTable:
     def table(self) -> Tensor:
         """A latent for each row of the corpus; NaN for rows of other episodes, so that none can be used."""
         shape = (len(self.corpus.actions), self.model.config.model.latent_dim)
-        table = torch.full(shape, torch.nan, device=self.model.device)
-        step = max(1, (1 << 21) // self.corpus.size**2)
+        table = torch.zeros(shape, device=self.model.device)
+        own, step = distributed.share(self.rows), max(1, (1 << 21) // self.corpus.size**2)
         with progress_bar() as bar, torch.autocast(self.model.device.type, enabled=False):
-            for first in bar.track(range(0, len(self.rows), step), description="encoding"):
-                rows = self.rows[first : first + step]
+            for first in bar.track(range(0, len(own), step), description="encoding"):
+                rows = own[first : first + step]
                 table[rows] = self.model.encode(self.corpus.frames(rows))
-        return table
+        table[np.setdiff1d(np.arange(len(table)), self.rows, assume_unique=True)] = torch.nan
+        return distributed.total(table)

@@ -4,7 +4,7 @@ import math
 import pickle
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlwm import records
+from vlwm import distributed, records
 from vlwm.config import OptimConfig
 from vlwm.console import note, progress_bar
 from vlwm.errors import VlwmError, require
@@ -33,10 +33,16 @@ class Stage(ABC):
     helpers = nn.Module()
     """State that resumption needs but the model does not keep."""
     full_precision = False
+    shards = False
+    """Whether each rank takes a share of the batch. If not, all ranks repeat the same cheap update."""
 
     def __init__(self, model: WorldModel) -> None:
         self.model = model
         self.optim: OptimConfig = model.config.optim
+
+    def seed(self, *keys: int) -> int:
+        entropy = [self.optim.seed, *keys, *self.name.encode()]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
     def begin(self) -> None:  # noqa: B027
         """Runs before the first update."""
@@ -54,6 +60,14 @@ class Stage(ABC):
     @abstractmethod
     def validate(self, update: int) -> dict[str, Any]:
         """Measures on validation episodes."""
+
+
+class _Losses(nn.Module):
+    """A stage as a module, which is what DDP wraps."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.trained, self.forward = stage.trained, stage.losses
 
 
 class Trainer:
@@ -76,9 +90,8 @@ class Trainer:
         self.model.eval()
         if not saved:
             stage.begin()
-        parameters = [p for p in stage.trained.parameters() if p.requires_grad]
         optimiser = Optimiser(stage.trained, stage.optim)
-        mixed = self.dtype != torch.float32 and not stage.full_precision
+        update_weights = self.updater(stage, optimiser)
         if saved:
             optimiser.load_state_dict(saved["optimiser"])
             stage.helpers.load_state_dict(saved["helpers"])
@@ -88,16 +101,10 @@ class Trainer:
         with progress_bar() as bar:
             line = bar.add_task(stage.name, total=stage.steps, completed=done)
             for update in range(done + 1, stage.steps + 1):
-                self._seed(stage, update)
-                with torch.autocast(self.model.device.type, self.dtype, enabled=mixed):
-                    losses = stage.losses(update)
-                stage.trained.zero_grad()
-                losses["loss"].backward()
-                losses["gradient_norm"] = nn.utils.clip_grad_norm_(parameters, stage.optim.clip_norm)
-                optimiser.step(learning_rate(update, stage.steps, stage.optim))
-                stage.after_update(update)
+                losses = update_weights(update)
                 reports = update % math.ceil(stage.steps / REPORTS_PER_STAGE) == 0 or update == stage.steps
-                saves = update == stage.steps or time.monotonic() - last_save > SECONDS_BETWEEN_SAVES
+                due = update == stage.steps or time.monotonic() - last_save > SECONDS_BETWEEN_SAVES
+                saves = due and distributed.rank() == 0
                 if reports or saves:
                     # Checked only here, to spare the device a wait at every update.
                     require(
@@ -114,11 +121,30 @@ class Trainer:
                     last_save = time.monotonic()
                 bar.advance(line)
 
+    def updater(self, stage: Stage, optimiser: Optimiser) -> Callable[[int], dict[str, Tensor]]:
+        """The function that makes one update, given its number, and returns its losses."""
+        objective: nn.Module = _Losses(stage)
+        if distributed.ranks() > 1:
+            objective = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
+        parameters = list(stage.trained.parameters())
+        mixed = self.dtype != torch.float32 and not stage.full_precision
+
+        def update_weights(update: int) -> dict[str, Tensor]:
+            self._seed(stage, update)
+            with torch.autocast(self.model.device.type, self.dtype, enabled=mixed):
+                losses = objective(update)
+            stage.trained.zero_grad()
+            losses["loss"].backward()
+            losses["gradient_norm"] = nn.utils.clip_grad_norm_(parameters, stage.optim.clip_norm)
+            optimiser.step(learning_rate(update, stage.steps, stage.optim))
+            stage.after_update(update)
+            return losses
+
+        return update_weights
+
     def _seed(self, stage: Stage, update: int) -> None:
         """Each update has its own seed, so that resuming needs no random state."""
-        seed = int(
-            np.random.SeedSequence([stage.optim.seed, update, *stage.name.encode()]).generate_state(1)[0]
-        )
+        seed = stage.seed(update, distributed.rank() * stage.shards)
         if self.model.device.type == "cpu":
             torch.default_generator.manual_seed(seed)
         else:
@@ -131,7 +157,8 @@ class Trainer:
         stage.trained.train()
         row = {"stage": stage.name, "update": update, **{k: v.item() for k, v in losses.items()}, **measures}
         self.metrics.append(row)
-        write_rows(self.folder / records.METRICS, self.metrics)
+        if distributed.rank() == 0:
+            write_rows(self.folder / records.METRICS, self.metrics)
         return row
 
     def _save(self, stage: Stage, update: int, optimiser: Optimiser) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from vlwm import checkpoint, records
+from vlwm import checkpoint, distributed, records
 from vlwm.config import Hardware, RunConfig
 from vlwm.console import note
 from vlwm.data.corpus import Corpus, Segments
@@ -16,7 +16,7 @@ from vlwm.data.split import make_split
 from vlwm.datasets import DataLike, open_dataset
 from vlwm.devices import resolve_device, resolve_dtype
 from vlwm.errors import require
-from vlwm.files import differences, exclusive, read_json, write_json
+from vlwm.files import differences, read_json, write_json
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.presets import default_preset, get_preset
 from vlwm.training.dynamics import DynamicsStage
@@ -39,9 +39,12 @@ def train(
     `settings` change the preset by name, as in `steps=500`; those of `Hardware` may be among them.
     """
     hardware = Hardware(**{name: settings.pop(name) for name in Hardware().flat() if name in settings})
+    distributed.start()
     device = resolve_device(hardware.device)
     preset = preset or default_preset(device.type)
     config = get_preset(preset).updated(**settings)
+    size, ranks = config.optim.batch_size, distributed.ranks()
+    require(size % ranks == 0, f"batch_size is {size}; {ranks} ranks need a multiple of {ranks}.")
     datasets = [
         open_dataset(item) for item in ([data] if isinstance(data, str | os.PathLike | Dataset) else data)
     ]
@@ -49,20 +52,21 @@ def train(
     folder = Path(out)
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
-        model, stages = _prepare(datasets, config, device, hardware)
-        with exclusive(folder):
-            _claim(folder, preset, config, datasets)
+        model, stages = prepare(datasets, config, device, hardware)
+        with distributed.claimed(folder):
+            distributed.on_leader(lambda: _claim(folder, preset, config, datasets))
             if (folder / records.MODEL / checkpoint.DESCRIPTION).exists():
                 note(f"{folder} is already trained.")
             else:
                 Trainer(model, folder, resolve_dtype(hardware.precision, device)).run(stages)
-                checkpoint.save(model, folder / records.MODEL)
+                distributed.on_leader(lambda: checkpoint.save(model, folder / records.MODEL))
     return checkpoint.load(folder, str(device))
 
 
-def _prepare(
+def prepare(
     datasets: list[Dataset], config: RunConfig, device: torch.device, hardware: Hardware
 ) -> tuple[WorldModel, list[Stage]]:
+    """A new model on the device, and the stages that train it."""
     tasks = {dataset.simulated.task for dataset in datasets if dataset.simulated}
     require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
     split = make_split(datasets, config.data)

@@ -49,5 +49,8 @@ class Cube(Task):
             "proprio_gripper_opening": effectors[:, 4:],
         }
 
+    def quantities(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
+        return {"cube position": states[:, CUBE_POSITION], "arm joints": states[:, :6]}
+
     def demonstrator(self, pace: float = 1.0) -> Demonstrator:
         return lambda episodes, rngs: [oracle.demonstrate(rng, pace) for rng in rngs]

@@ -47,6 +47,10 @@ class PushT(Task):
     def columns(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
         return {"state": states, "proprio": states[:, [0, 1, 5, 6]]}
 
+    def quantities(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
+        angle = np.stack([np.cos(states[:, 4]), np.sin(states[:, 4])], 1)
+        return {"pusher position": states[:, :2], "block position": states[:, 2:4], "block angle": angle}
+
     def demonstrator(self, pace: float = 1.0) -> Demonstrator:
         _check_pace(pace)
         return lambda _, rngs: [episode.trajectory for episode in demonstrate(pace, rngs)]

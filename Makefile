@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEER := .venv-peer
+
+.PHONY: demo test lint bench bench-gpu bench-rehearsal
+
+demo: .venv/installed
+	$(BIN)/vlwm demo
+
+test: lint
+	@$(BIN)/python -c "$$DRAW_CUBE" 2>/dev/null || $(MAKE) opengl
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-dev $(PEER)/installed
+	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python
+
+bench-gpu bench-rehearsal: bench-%: .venv/installed-dev $(PEER)/installed
+	VLWM_TEST_DEVICE=$(if $(filter gpu,$*),cuda,cpu) $(BIN)/pytest tests/test_devices.py
+	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python --suite $*
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cube,zarr,dev]"
+	touch $@
+
+$(PEER)/installed: benchmarks/peer-requirements.txt
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/pip install --quiet --requirement $< --editable .
+	touch $@
+
+# Cube draws with OpenGL, which a bare Linux server lacks.
+export DRAW_CUBE := import gymnasium, vlwm; gymnasium.make('vlwm/Cube-v0', image_size=16).reset()
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: opengl
+opengl:
+	$(SUDO) apt-get update -qq
+	$(SUDO) apt-get install -y -qq libosmesa6

@@ -1,0 +1,43 @@
+"""A linear layer that planning can specialise for the CPU."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Rows = tuple[int, int] | None
+
+
+class Linear(nn.Linear):
+    _packed: dict[Rows, tuple[Tensor, Tensor | None]] | None = None
+
+    def forward(self, x: Tensor, rows: Rows = None, *, gelu: bool = False) -> Tensor:
+        """Only the outputs in the range `rows`, if given; then a GELU, if asked."""
+        if self._packed is None or x.numel() == 0:
+            output = F.linear(x, *self._weights(rows))
+            return F.gelu(output) if gelu else output
+        if rows not in self._packed:
+            weight, bias = self._weights(rows)
+            self._packed[rows] = torch.ops.mkldnn._reorder_linear_weight(weight, 1024), bias
+        activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x, *self._packed[rows], *activation)
+
+    def _weights(self, rows: Rows) -> tuple[Tensor, Tensor | None]:
+        if rows is None:
+            return self.weight, self.bias
+        return self.weight[slice(*rows)], None if self.bias is None else self.bias[slice(*rows)]
+
+
+def pack_for_inference(module: nn.Module) -> None:
+    """Run a frozen module's layers on oneDNN, with weights laid out once and GELU fused.
+
+    Torch's default float32 kernels reach half of that speed on AMD processors.
+    """
+    for layer in module.modules():
+        if isinstance(layer, Linear) and layer.weight.is_cpu and _onednn_supports(layer.weight.dtype):
+            layer._packed = {}
+
+
+def _onednn_supports(dtype: torch.dtype) -> bool:
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    available = on_x86 and torch.backends.mkldnn.is_available()
+    return available and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
