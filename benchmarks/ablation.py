@@ -80,9 +80,7 @@ class OnlineChunks(PaperPlanner):
             for s in schedules
         ]
         travel = (ends[0] - latents[:, None, None]).norm(dim=-1).mean((1, 2))
-        agrees = torch.stack(
-            [(end - ends[0]).norm(dim=-1).mean((1, 2)) <= self.TOLERANCE * travel for end in ends]
-        )
+        agrees = torch.stack([(end - ends[0]).norm(dim=-1).mean((1, 2)) <= self.TOLERANCE * travel for end in ends])
         chosen = (agrees * torch.arange(len(schedules))[:, None]).amax(0)
         plans = torch.empty_like(start)
         for index in chosen.unique():

@@ -41,9 +41,7 @@ def pick_and_carry(state: np.ndarray, goal: np.ndarray) -> np.ndarray:
 def main() -> None:
     task = get_task("cube")
     rng = np.random.default_rng(0)
-    paths = np.stack(
-        [episode.states for episode in task.demonstrator()(range(EPISODES), rng.spawn(EPISODES))]
-    )
+    paths = np.stack([episode.states for episode in task.demonstrator()(range(EPISODES), rng.spawn(EPISODES))])
     for offset in OFFSETS:
         unsolved = np.argwhere(~task.reached(paths[:, :-offset], paths[:, offset:]))
         episodes, steps = rng.choice(unsolved, TRIALS, replace=False).T

@@ -1,6 +1,7 @@
 """vlwm's side of the speed benchmark. Timing does not depend on weights, so paper-size ones are random."""
 
 import itertools
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,30 +14,26 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import vlwm
 from vlwm import checkpoint, presets
+from vlwm.collection import demonstrate
 from vlwm.config import Hardware
 from vlwm.data.corpus import Corpus, Segments
 from vlwm.devices import resolve_device, resolve_dtype
 from vlwm.model.linear import Linear, pack_for_inference
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.report.statistics import rate
+from vlwm.tasks import get_task
 from vlwm.training.loop import Trainer
 from vlwm.training.optimiser import Optimiser
 from vlwm.training.run import prepare
 
 
 def paper_model(method="vlwm"):
-    return (
-        WorldModel(presets.gpu().updated(method=method), 2, Provenance(task="tworoom"))
-        .eval()
-        .requires_grad_(False)
-    )
+    return WorldModel(presets.gpu().updated(method=method), 2, Provenance(task="tworoom")).eval().requires_grad_(False)
 
 
 def arithmetic(work, precision, device):
     """The floating-point operations in the matrix products of `work`, and the format that they use."""
-    packed = {
-        torch.ops.mkldnn._linear_pointwise: lambda x, *_, out_shape, **__: 2 * x[-1] * np.prod(out_shape)
-    }
+    packed = {torch.ops.mkldnn._linear_pointwise: lambda x, *_, out_shape, **__: 2 * x[-1] * np.prod(out_shape)}
     with FlopCounterMode(display=False, custom_mapping=packed) as counter:
         work()
     dtype = resolve_dtype(precision, resolve_device(device))
@@ -70,21 +67,32 @@ def make_inputs(folder, episodes):
     return {}
 
 
-def plan(
-    device, problems, repeats, planner="p1", method="vlwm", precision="auto", steps=1, graphs=False, **search
-):
+def plan(device, problems, repeats, planner="p1", method="vlwm", precision="auto", steps=1, graphs=False, **search):
     if "candidates" in search:
         search["elites"] = search["candidates"] // 10
     agent = vlwm.Agent(paper_model(method).to(device), planner, 0, precision, graphs, **search)
     frames, goals = np.random.default_rng(0).integers(256, size=(2, problems, 224, 224, 3), dtype=np.uint8)
-
-    def trial():
-        agent.reset(50)
-        for _ in range(steps):
-            agent.act(frames if agent.needs_frame else None, goals)
-
+    trial = partial(act, agent, frames, goals, steps)
     counted = {} if graphs else arithmetic(trial, precision, device)  # this warms up too
     return {"seconds": timed(trial, repeats, trial if graphs else None), "units": problems, **counted}
+
+
+def plan_bundled(name, planner, problems):
+    """All the agent's work in a trial of 50 steps, encoding included."""
+    task, rng = get_task(name), np.random.default_rng(0)
+    states = torch.from_numpy(np.stack([task.initial_state(rng) for _ in range(problems + 1)]))
+    agent, frames = vlwm.Agent(vlwm.load(name), planner), task.render(states, 64).numpy()
+    trial = partial(act, agent, frames[1:], frames[:-1], 50)
+    return {
+        "seconds": timed(trial, 3 if problems == 1 else 1, partial(agent.plan, frames[0], frames[1])),
+        "units": problems,
+    }
+
+
+def act(agent, frames, goals, steps):
+    agent.reset(50)
+    for _ in range(steps):
+        agent.act(frames if agent.needs_frame else None, goals)
 
 
 def train(device, path, preset, frames, repeats, counted):
@@ -92,9 +100,7 @@ def train(device, path, preset, frames, repeats, counted):
     config = presets.get_preset(preset)
     length = config.data.segment_frames
     config = config.updated(batch_size=max(2, round(frames / length)), curriculum=False, steps=10**6)
-    model, (stage, *_) = prepare(
-        [vlwm.open_dataset(path)], config, resolve_device(device), Hardware(cache_gb=8)
-    )
+    model, (stage, *_) = prepare([vlwm.open_dataset(path)], config, resolve_device(device), Hardware(cache_gb=8))
     stage.trained.train()
     trainer = Trainer(model, Path(), resolve_dtype("auto", model.device))
     update, numbers = trainer.updater(stage, Optimiser(stage.trained, stage.optim)), itertools.count(1)
@@ -122,17 +128,14 @@ def load(path, windows):
     return {"seconds": timed(epoch, 3, epoch), "units": windows}
 
 
-def collect(task, episodes, **settings):
+def collect(task, episodes):
     with TemporaryDirectory() as folder:
-        path, record = Path(folder) / "data.h5", vlwm.collect
-        seconds = timed(lambda: record(task, path, episodes=episodes, **settings))
+        path = Path(folder) / "data.h5"
+        seconds = timed(partial(vlwm.collect, task, path, episodes=episodes))
         return {"seconds": seconds, "units": int(vlwm.open_dataset(path).lengths.sum())}
 
 
 def draw(task, size):
-    from vlwm.collection import demonstrate
-    from vlwm.tasks import get_task
-
     states = torch.from_numpy(demonstrate(get_task(task).demonstrator(), [0], 0)[0].states)
 
     def work():
@@ -141,28 +144,27 @@ def draw(task, size):
     return {"seconds": timed(work, 3, work), "units": len(states)}
 
 
-def evaluate(device, model, trials, path=None, **options):
-    if "candidates" in options:
-        options |= {"elites": options["candidates"] // 10, "planners": ["p1"]}
+def evaluate(device, model, path, trials, candidates, iterations):
+    search = {"planners": ["p1"], "candidates": candidates, "elites": candidates // 10, "iterations": iterations}
+    return {"seconds": _evaluation(model, path, trials=trials, device=device, **search), "units": trials}
+
+
+def evaluate_bundled(trials):
+    return {"seconds": _evaluation("pusht", None, trials=trials, device="cpu"), "units": 1}
+
+
+def _evaluation(model, path, **options):
     with TemporaryDirectory() as out:
-        run = vlwm.evaluate
-        seconds = timed(
-            lambda: run(
-                model, path, offsets=[75], trials=trials, controls=False, device=device, out=out, **options
-            )
-        )
-    return {"seconds": seconds, "units": trials}
+        return timed(partial(vlwm.evaluate, model, path, offsets=[75], controls=False, out=out, **options))
 
 
-def probe(device, path, frames):
-    run = vlwm.probe
-    return {"seconds": timed(lambda: run("tworoom", path, frames=frames, device=device)), "units": 1}
+def probe(path, frames):
+    return {"seconds": timed(partial(vlwm.probe, "tworoom", path, frames=frames, device="cpu")), "units": 1}
 
 
 def report(folders):
     with TemporaryDirectory() as out:
-        write = vlwm.write_report
-        return {"seconds": timed(lambda: write(*folders, out=Path(out) / "report.html"), 3), "units": 1}
+        return {"seconds": timed(partial(vlwm.write_report, *folders, out=Path(out) / "report.html"), 3), "units": 1}
 
 
 def from_nothing(device, episodes, trials, **settings):
@@ -174,9 +176,7 @@ def from_nothing(device, episodes, trials, **settings):
             data = vlwm.collect("tworoom", Path(folder) / "data.h5", episodes=episodes, frames="none")
             vlwm.train(data, Path(folder) / "run", "gpu", device=device, **settings)
             outcomes.extend(
-                vlwm.evaluate(
-                    Path(folder) / "run", offsets=[25], trials=trials, controls=False, device=device
-                )
+                vlwm.evaluate(Path(folder) / "run", offsets=[25], trials=trials, controls=False, device=device)
             )
 
         return {"seconds": timed(work), "units": 1, "success": str(rate(outcomes))}

@@ -25,9 +25,7 @@ def lewm(device):
     from transformers import ViTConfig, ViTModel
 
     vit = ViTConfig(hidden_size=192, num_attention_heads=3, intermediate_size=768, patch_size=14)
-    predictor = Predictor(
-        num_frames=3, depth=6, heads=16, mlp_dim=2048, input_dim=192, hidden_dim=192, dropout=0.1
-    )
+    predictor = Predictor(num_frames=3, depth=6, heads=16, mlp_dim=2048, input_dim=192, hidden_dim=192, dropout=0.1)
     projectors = [MLP(192, 2048, 192, torch.nn.BatchNorm1d) for _ in range(2)]
     model = LeWM(ViTModel(vit, add_pooling_layer=False), predictor, Embedder(10, emb_dim=192), *projectors)
     assert sum(parameter.numel() for parameter in model.parameters()) == 18_034_478
@@ -36,17 +34,13 @@ def lewm(device):
 
 def solver(device, candidates, iterations):
     model = lewm(device).eval().requires_grad_(False)
-    return swm.solver.CEMSolver(
-        model, num_samples=candidates, n_steps=iterations, topk=candidates // 10, device=device
-    )
+    return swm.solver.CEMSolver(model, num_samples=candidates, n_steps=iterations, topk=candidates // 10, device=device)
 
 
 def plan(device, problems, horizon, candidates, iterations, repeats):
     cem = solver(device, candidates, iterations)
     space = gymnasium.spaces.Box(-1, 1, (problems, 2))
-    cem.configure(
-        action_space=space, n_envs=problems, config=swm.PlanConfig(horizon, horizon, action_block=5)
-    )
+    cem.configure(action_space=space, n_envs=problems, config=swm.PlanConfig(horizon, horizon, action_block=5))
     frames = torch.randn(problems, 1, 3, 224, 224)
     info = {"pixels": frames, "goal": frames.flip(-1), "action": torch.zeros(problems, 1, 2)}
 
@@ -127,9 +121,7 @@ def evaluate(device, path, trials, candidates, iterations):
     data = HDF5Dataset(path=path, keys_to_load=["pixels", "action", "proprio"])
     world = swm.World("swm/TwoRoom-v1", trials, (224, 224), max_episode_steps=100)
     config, transform = swm.PlanConfig(5, 5, action_block=5), dict.fromkeys(["pixels", "goal"], to_tensor)
-    world.set_policy(
-        swm.policy.WorldModelPolicy(solver(device, candidates, iterations), config, transform=transform)
-    )
+    world.set_policy(swm.policy.WorldModelPolicy(solver(device, candidates, iterations), config, transform=transform))
     callables = [
         {"method": "_set_state", "args": {"state": {"value": "proprio"}}},
         {"method": "_set_goal_state", "args": {"goal_state": {"value": "goal_proprio"}}},

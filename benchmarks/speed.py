@@ -38,12 +38,8 @@ def planning_cases(device, repeats, search):
     guided = {"device": device, "planner": "guided", "problems": 1, "repeats": 5, "steps": 50}
     return [
         Case("plan: p1", "solve", ("plan", ours), peer),
-        Case(
-            "plan: p1, float32", "solve", ("plan", ours | {"precision": "float32", "repeats": repeats}), peer
-        ),
-        Case(
-            "plan: LeWM, our planner", "solve", ("plan", ours | {"method": "lewm", "repeats": repeats}), peer
-        ),
+        Case("plan: p1, float32", "solve", ("plan", ours | {"precision": "float32", "repeats": repeats}), peer),
+        Case("plan: LeWM, our planner", "solve", ("plan", ours | {"method": "lewm", "repeats": repeats}), peer),
         Case("plan: guided, 50 steps", "trial", ("plan", guided), peer, 2),
     ]
 
@@ -68,6 +64,10 @@ def cpu_suite(folder):
         "plan: 200 problems, 40 x 2": {"problems": 200, "horizon": 5, "candidates": 40, "iterations": 2},
     }.items():
         cases.append(Case(name, "solve", *[("plan", cpu | shape | {"repeats": 1})] * 2))
+    for name in ("tworoom", "pusht", "cube"):
+        for planner, problems in (("guided", 1), ("guided", 200), ("p1", 1), ("p1", 8)):
+            work = {"name": name, "planner": planner, "problems": problems}
+            cases.append(Case(f"plan: bundled {name}, {planner}, {problems} at once", "trial", ("plan_bundled", work)))
     cases += training_cases("cpu", path, 80, 5)
     cases.append(Case("load: published layout", "window", *[("load", {"path": path, "windows": 512})] * 2))
     for task, episodes in {"tworoom": 100, "pusht": 64, "cube": 2}.items():
@@ -83,24 +83,31 @@ def cpu_suite(folder):
         )
     cases.append(Case("draw: cube, 64 px", "frame", ("draw", {"task": "cube", "size": 64})))
     trials = cpu | {"path": path, "trials": 5, "candidates": 100, "iterations": 3}
-    cases += [
-        Case("eval: p1, 100 x 3", "trial", ("evaluate", trials | {"model": model}), ("evaluate", trials)),
-        Case("eval: p1, 100 x 3, 10x", "trial", ("evaluate", trials | {"model": model, "trials": 50}), ("evaluate", trials)),
-    ]  # fmt: skip
-    scores = [str(RESULTS / "tworoom"), *map(str, RESULTS.glob("ablation/*"))]
     for size, times in {"": 1, ", 10x": 10}.items():
-        count, frames, runs = 100 * times, 2000 * times, scores[:times]
-        cases += [
-            Case(f"eval: bundled pusht{size}", "trial", ("evaluate", cpu | {"model": "pusht", "trials": count})),
-            Case(f"probe{size}", "run", ("probe", cpu | {"path": path, "frames": frames})),
-            Case(f"report{size}", "run", ("report", {"folders": runs})),
-            Case(f"CLI collect: tworoom{size}", "episode", ("cli", f"collect tworoom --episodes {count} --out OUT/a.h5", count)),
-            Case(f"CLI train: cpu preset{size}", "run", ("cli", f"train {folder}/ours.h5 --steps {30 * times} --perception-steps {30 * times} --out OUT", 1)),
-            Case(f"CLI eval: bundled pusht{size}", "trial", ("cli", f"eval pusht --offsets 75 --trials {count} --no-controls --out OUT", count)),
-            Case(f"CLI probe{size}", "run", ("cli", f"probe tworoom --data {path} --frames {frames}", 1)),
-            Case(f"CLI report{size}", "run", ("cli", f"report {' '.join(runs)} --out OUT/report.html", 1)),
-        ]  # fmt: skip
+        ours = ("evaluate", trials | {"model": model, "trials": 5 * times})
+        cases.append(Case(f"eval: p1, 100 x 3{size}", "trial", ours, ("evaluate", trials)))
+        cases += interface_cases(folder, size, times)
     return cases
+
+
+def interface_cases(folder, size, times):
+    """Features through Python and through the CLI, whose times include start-up. The peer has no such commands."""
+    count, frames, steps, data = 100 * times, 2000 * times, 30 * times, f"{folder}/published.h5"
+    runs = [str(RESULTS / "tworoom"), *map(str, sorted(RESULTS.glob("*/*/")))]
+    runs = [run for run in runs if Path(run, "outcomes.jsonl").exists()][:times]
+    commands = {
+        "collect": f"tworoom --episodes {count} --out OUT/a.h5",
+        "train": f"{data} --steps {steps} --perception-steps {steps} --out OUT",
+        "eval": f"pusht --offsets 75 --trials {count} --no-controls --out OUT",
+        "probe": f"tworoom --data {data} --frames {frames}",
+        "report": f"{' '.join(runs)} --out OUT/report.html",
+    }
+    return [
+        Case(f"Python eval{size}", "run", ("evaluate_bundled", {"trials": count})),
+        Case(f"Python probe{size}", "run", ("probe", {"path": data, "frames": frames})),
+        Case(f"Python report{size}", "run", ("report", {"folders": runs})),
+        *(Case(f"CLI {name}{size}", "run", ("cli", f"{name} {flags}", 1)) for name, flags in commands.items()),
+    ]
 
 
 def gpu_suite(folder, rehearsal):
@@ -120,9 +127,7 @@ def gpu_suite(folder, rehearsal):
         )
         for case in (cases[0], *cases[3:])
     ]
-    cases += training_cases(
-        device, f"{folder}/published.h5", 16 if rehearsal else 1024, 1 if rehearsal else 20
-    )
+    cases += training_cases(device, f"{folder}/published.h5", 16 if rehearsal else 1024, 1 if rehearsal else 20)
     run = {"device": device, "episodes": 10 if rehearsal else 3000, "trials": 2 if rehearsal else 200}
     run |= {"steps": 1, "batch_size": 2, "image_size": 28} if rehearsal else {"steps": 1500}
     return [*cases, Case("TwoRoom from nothing", "run", ("from_nothing", run))]
@@ -190,10 +195,11 @@ def main():
         os.environ.setdefault("MUJOCO_GL", "egl")  # the peer does not choose a back end itself
     device = "cuda" if options.suite == "gpu" else "cpu"
     peaks = measure(sys.executable, "ours", json.dumps(("matrix_peak", {"device": device})))
-    describe = "import torch; print(torch.__version__, *map(torch.cuda.get_device_name, range(torch.cuda.device_count())))"
+    describe = "import torch; print(torch.__version__" + ", torch.cuda.get_device_name()" * (device == "cuda") + ")"
+    pythons = {"ours": sys.executable, "peer": options.peer_python}
     results = {
         "machine": {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()},
-        "torch": {side: launch([python, "-c", describe])[0] for side, python in (("ours", sys.executable), ("peer", options.peer_python))},
+        "torch": {side: launch([python, "-c", describe])[0] for side, python in pythons.items()},
         "matrix_peak_gflops": {name: round(peaks[name] / 1e9) for name in ("float32", "bfloat16")},
         "cases": [],
     }  # fmt: skip
@@ -204,8 +210,8 @@ def main():
             if not options.only or any(word in case.name for word in options.only):
                 results["cases"].append(run_case(case, options.peer_python, peaks))
                 print(json.dumps(results["cases"][-1]), flush=True)
-    if not options.only and options.suite != "rehearsal":
-        (RESULTS / f"speed-{options.suite}.json").write_text(json.dumps(results, indent=1) + "\n")
+            if not options.only and options.suite != "rehearsal":
+                (RESULTS / f"speed-{options.suite}.json").write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -37,9 +37,7 @@ def succeeds(task, env, agent, start, goal):
     env.reset(seed=0)
     restore(task, env, start, goal)
     agent.reset(BUDGET)
-    return any(
-        env.step(agent.act(env.render() if agent.needs_frame else None, goal_frame))[2] for _ in range(BUDGET)
-    )
+    return any(env.step(agent.act(env.render() if agent.needs_frame else None, goal_frame))[2] for _ in range(BUDGET))
 
 
 def main():
@@ -58,9 +56,7 @@ def main():
         trials = draw_trials(data, task, eligible_episodes(data, model.provenance, "test"), offset, config)
         paths = run_policy(task, trials, agent_policy(agent, task, trials, BUDGET), BUDGET)
         ours = np.any([task.reached(states, trials.goals) for states in paths.swapaxes(0, 1)[1:]], 0)
-        theirs = sum(
-            succeeds(task.name, env, agent, *pair) for pair in zip(trials.starts, trials.goals, strict=True)
-        )
+        theirs = sum(succeeds(task.name, env, agent, *pair) for pair in zip(trials.starts, trials.goals, strict=True))
         interval = [round(100 * bound) for bound in wilson(theirs, len(ours))]
         row = {"task": task.name, "offset": offset, "trials": len(ours), "in_vlwm": int(ours.sum())}
         print(json.dumps(row | {"in_peer": theirs, "peer_interval": interval}), flush=True)

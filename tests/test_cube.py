@@ -46,9 +46,7 @@ def is_cube(frames):
 
 def run_python(code, **variables):
     inherited = {k: v for k, v in os.environ.items() if k not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
-    return subprocess.run(
-        [sys.executable, "-c", code], env=inherited | variables, capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, "-c", code], env=inherited | variables, capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")
@@ -142,9 +140,7 @@ def test_success_depends_on_the_cubes_position_alone():
 
 def test_the_oracle_keeps_moving_the_cube(episodes, paths):
     assert paths.shape == (12, 201, 41)
-    assert all(
-        episode.actions.dtype == np.float32 and abs(episode.actions).max() <= 1 for episode in episodes
-    )
+    assert all(episode.actions.dtype == np.float32 and abs(episode.actions).max() <= 1 for episode in episodes)
     assert 0.3 < cube.reached(paths[:, :-25], paths[:, 25:]).mean() < 0.46
     assert cube.reached(paths[:, :-100], paths[:, 100:]).mean() < 0.15
 
@@ -195,9 +191,7 @@ def test_a_frame_depends_only_on_its_state(paths, size):
     states = paths[:10, 50]
     together = draw(states, size)
     with ThreadPoolExecutor(1) as other_thread:
-        np.testing.assert_array_equal(
-            other_thread.submit(draw, states[::-1].copy(), size).result()[::-1], together
-        )
+        np.testing.assert_array_equal(other_thread.submit(draw, states[::-1].copy(), size).result()[::-1], together)
     assert draw(states[:0], size).shape == (0, size, size, 3)
 
 

@@ -115,9 +115,7 @@ def test_an_epoch_visits_each_segment_once(tworoom):
 def test_replays_of_a_demonstration_share_a_split_across_files(reference_folder, tmp_path):
     options = {"demos": reference_folder / "pusht-demos.npz", "frames": "none", "workers": 1}
     usual = vlwm.open_dataset(vlwm.collect("pusht", tmp_path / "a.h5", episodes=380, **options))
-    fast = vlwm.open_dataset(
-        vlwm.collect("pusht", tmp_path / "b.h5", episodes=190, pace=2, seed=1, **options)
-    )
+    fast = vlwm.open_dataset(vlwm.collect("pusht", tmp_path / "b.h5", episodes=190, pace=2, seed=1, **options))
     split = make_split([usual, fast], DataConfig())
     trained = [set(d.sources[np.isin(episode_keys(d), split.train)]) for d in (usual, fast)]
     held_out = set(usual.sources[~np.isin(episode_keys(usual), split.train)])
@@ -131,9 +129,7 @@ def test_frames_out_of_large_blosc_chunks_match_hdf5s_own(tmp_path_factory, per_
     rng, path = np.random.default_rng(side), tmp_path_factory.mktemp("blosc") / "a.h5"
     frames = rng.integers(levels, size=(45, side, side, 3), dtype=np.uint8)
     with h5py.File(path, "w") as file:
-        file.create_dataset(
-            "pixels", data=frames, chunks=(per_chunk, side, side, 3), **hdf5plugin.Blosc("lz4", level)
-        )
+        file.create_dataset("pixels", data=frames, chunks=(per_chunk, side, side, 3), **hdf5plugin.Blosc("lz4", level))
     with h5py.File(path) as file:
         stored = Hdf5Frames(file["pixels"], path)
         assert stored.blosc

@@ -51,9 +51,7 @@ def test_frames_drawn_on_the_device_match(name):
 def test_a_model_trained_on_the_device_works_on_the_cpu(tworoom, tmp_path, encoder):
     model = vlwm.train(tworoom, tmp_path, "smoke", device=DEVICE, encoder=encoder, image_size=56, steps=4)
     frames = tworoom[0].frames[:8]
-    torch.testing.assert_close(
-        model.encode(frames).cpu(), vlwm.load(tmp_path).encode(frames), atol=0.02, rtol=0
-    )
+    torch.testing.assert_close(model.encode(frames).cpu(), vlwm.load(tmp_path).encode(frames), atol=0.02, rtol=0)
     outcomes = vlwm.evaluate(tmp_path, planners=["guided", "p3"], offsets=[25], trials=4, device=DEVICE)
     assert len(outcomes) == 20
 

@@ -46,9 +46,7 @@ def test_two_ranks_give_one_ranks_loss_and_gradients(tworoom_file, tmp_path):
     script.write_text(ONE_UPDATE)
     subprocess.run([sys.executable, script, tworoom_file, tmp_path / "one"], check=True)
     torchrun(script, tworoom_file, tmp_path / "two")
-    torch.testing.assert_close(
-        torch.load(tmp_path / "two"), torch.load(tmp_path / "one"), atol=2e-5, rtol=1e-3
-    )
+    torch.testing.assert_close(torch.load(tmp_path / "two"), torch.load(tmp_path / "one"), atol=2e-5, rtol=1e-3)
 
 
 def test_two_ranks_collect_train_and_evaluate_like_one(tworoom_file, tmp_path):
@@ -56,13 +54,9 @@ def test_two_ranks_collect_train_and_evaluate_like_one(tworoom_file, tmp_path):
     torchrun("-m", "vlwm", "collect", "tworoom", "--episodes", 40, "--image-size", 32, "--out", data)
     assert_same_file(data, tworoom_file)
 
-    torchrun(
-        "-m", "vlwm", "train", data, "--out", run, "--preset=smoke", "--device=cpu", "--precision=float32"
-    )
+    torchrun("-m", "vlwm", "train", data, "--out", run, "--preset=smoke", "--device=cpu", "--precision=float32")
     vlwm.train(data, tmp_path / "alone", "smoke", device="cpu", precision="float32")
-    shared, alone = (
-        [row["loss"] for row in read_rows(f / "metrics.jsonl")] for f in (run, tmp_path / "alone")
-    )
+    shared, alone = ([row["loss"] for row in read_rows(f / "metrics.jsonl")] for f in (run, tmp_path / "alone"))
     assert shared == pytest.approx(alone, rel=0.02)
 
     torchrun(

@@ -23,9 +23,7 @@ def test_modes_part_ways_instead_of_averaging():
     modes, logits = torch.tensor([-0.1, 0.1], requires_grad=True), torch.zeros(2, requires_grad=True)
 
     def loss():
-        proposals = Proposals(
-            logits.expand(4, 2), modes.view(2, 1, 1).expand(4, 2, 1, 1), torch.ones(4, 2, 1)
-        )
+        proposals = Proposals(logits.expand(4, 2), modes.view(2, 1, 1).expand(4, 2, 1, 1), torch.ones(4, 2, 1))
         return prior_loss(proposals, recorded, torch.ones(4), sharing=0.02)
 
     minimise(loss, modes, logits)
@@ -62,9 +60,7 @@ def test_deadlines_fit_the_budget_count_down_and_renew(model, tworoom, budget, h
 def test_a_trial_does_not_depend_on_its_batch(model, tworoom):
     frames, goals = tworoom[0].frames[:5], tworoom[1].frames[:5]
     together = Agent(model, precision="float32").plan(frames, goals)
-    np.testing.assert_allclose(
-        Agent(model, precision="float32").plan(frames[3], goals[3]), together[3], atol=1e-4
-    )
+    np.testing.assert_allclose(Agent(model, precision="float32").plan(frames[3], goals[3]), together[3], atol=1e-4)
 
 
 def test_a_model_without_a_guide_falls_back_to_p1():
@@ -79,9 +75,7 @@ def test_another_planners_setting_is_refused_not_ignored(run_folder, tmp_path):
         vlwm.evaluate(run_folder, horizon=10, out=tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "trials", "floor"), [("tworoom", 60, 0.85), ("pusht", 60, 0.7), ("cube", 20, 0.6)]
-)
+@pytest.mark.parametrize(("name", "trials", "floor"), [("tworoom", 60, 0.85), ("pusht", 60, 0.7), ("cube", 20, 0.6)])
 def test_bundled_models_are_small_and_reach_far_goals(tmp_path, name, trials, floor):
     if name == "cube":
         pytest.importorskip("ogbench")

@@ -77,9 +77,7 @@ def test_fast_and_plain_rollouts_agree(method, chunks, given_frames, history, re
     candidates = torch.randn(2, 3, sum(chunks), 10)
     plain = torch.stack([plain_rollout(model, latents, past, candidates[:, n], chunks) for n in range(3)], 1)
     context = Context(latents, past)
-    torch.testing.assert_close(
-        model.predictor.rollout(context, chunks)(candidates), plain, atol=1e-4, rtol=1e-3
-    )
+    torch.testing.assert_close(model.predictor.rollout(context, chunks)(candidates), plain, atol=1e-4, rtol=1e-3)
     last = model.predictor.rollout(context, chunks, last_only=True)(candidates)
     torch.testing.assert_close(last, plain[:, :, -1:], atol=1e-4, rtol=1e-3)
 
@@ -92,9 +90,10 @@ def test_masked_history_in_training_is_a_short_history_in_planning(length):
     torch.testing.assert_close(masked, predictor(latents[:, -length:], blocks))
 
 
-def test_short_attention_in_bfloat16_matches_float32():
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_in_bfloat16_matches_float32(causal):
     query, key, value = torch.randn(6, 5, 2, 8), torch.randn(6, 7, 2, 8), torch.randn(6, 7, 2, 8)
-    mask = causal_mask(5, 2, query.device)
+    mask = causal_mask(5, 2, query.device) if causal else None
     narrow = attend(query.bfloat16(), key.bfloat16(), value.bfloat16(), mask, 0.0)
     torch.testing.assert_close(narrow.float(), attend(query, key, value, mask, 0.0), atol=0.04, rtol=0)
 

@@ -67,9 +67,7 @@ def test_no_test_episode_or_state_reaches_training(tworoom_file, tmp_path, monke
         data.actions[data[episode].rows] = 1e3
     for episode in data:
         data.simulated.states[episode.rows[1:]] = np.nan  # the first state only names the episode
-    assert checkpoint.fingerprint(
-        train(data, tmp_path / "spoiled", encoder=encoder)
-    ) == checkpoint.fingerprint(model)
+    assert checkpoint.fingerprint(train(data, tmp_path / "spoiled", encoder=encoder)) == checkpoint.fingerprint(model)
 
 
 def test_each_objective_option_changes_what_is_learned(tworoom, tmp_path):
@@ -85,7 +83,8 @@ def test_each_objective_option_changes_what_is_learned(tworoom, tmp_path):
 
 
 def test_joint_training_learns_the_dynamics(tworoom, tmp_path):
-    train(tworoom, tmp_path, encoder="conv", steps=500, batch_size=32, channels=8, width=32, curriculum=False)
+    settings = {"encoder": "conv", "image_size": 32, "steps": 200, "batch_size": 64, "learning_rate": 3e-3}
+    vlwm.train(tworoom, tmp_path, "cpu", guide_ratio=0.0, **settings)
     last = [row for row in read_rows(tmp_path / "metrics.jsonl") if row["stage"] == "dynamics"][-1]
     assert last["validation_error"][0] < 0.3
     assert last["effective_rank"] > 1.5
@@ -120,9 +119,7 @@ def test_two_writers_cannot_share_a_run(tworoom, tmp_path):
 
 def test_a_loss_that_is_not_finite_stops_training(tworoom, tmp_path, monkeypatch):
     losses = DynamicsStage.losses
-    monkeypatch.setattr(
-        DynamicsStage, "losses", lambda self, u: {"loss": losses(self, u)["loss"] * torch.nan}
-    )
+    monkeypatch.setattr(DynamicsStage, "losses", lambda self, u: {"loss": losses(self, u)["loss"] * torch.nan})
     with pytest.raises(VlwmError, match="not finite"):
         train(tworoom, tmp_path)
     assert not (tmp_path / "model").exists()
@@ -135,6 +132,13 @@ def test_a_collapsed_encoder_stops_training(tworoom_file, tmp_path):
         train(data, tmp_path / "conv", encoder="conv", steps=500)
     with pytest.raises(VlwmError, match="Nothing moves"):
         train(data, tmp_path / "parts", encoder="parts")
+
+
+def test_the_parts_encoder_refuses_a_moving_camera(tworoom_file, tmp_path):
+    data, scene = vlwm.open_dataset(tworoom_file), np.random.default_rng(0).integers(256, size=(32, 32, 3))
+    data.stored.read = lambda rows: np.array([np.roll(scene, row, 1) for row in rows], np.uint8).reshape(-1, 32, 32, 3)
+    with pytest.raises(VlwmError, match="fixed camera"):
+        train(data, tmp_path)
 
 
 @pytest.mark.parametrize("method", ["vlwm", "lewm"])

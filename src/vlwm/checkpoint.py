@@ -42,9 +42,7 @@ def locate(name: str | os.PathLike[str]) -> Path:
     for folder in (path, path / records.MODEL):
         if (folder / DESCRIPTION).is_file():
             return folder
-    require(
-        not (path / records.CONFIG).exists(), f"{path} has not finished training; rerun its train command."
-    )
+    require(not (path / records.CONFIG).exists(), f"{path} has not finished training; rerun its train command.")
     bundled = sorted(description.parent.name for description in BUNDLED.glob(f"*/{DESCRIPTION}"))
     require(
         str(name) in bundled,
@@ -75,9 +73,7 @@ def load(name: str | os.PathLike[str], device: str = "cpu") -> WorldModel:
     except safetensors.SafetensorError as error:
         raise VlwmError(f"{folder / WEIGHTS} is truncated or not a safetensors file: {error}.") from None
     except (KeyError, TypeError, RuntimeError) as error:
-        raise VlwmError(
-            f"{folder}: {DESCRIPTION} and {WEIGHTS} do not make a model: {error!s:.200}"
-        ) from None
+        raise VlwmError(f"{folder}: {DESCRIPTION} and {WEIGHTS} do not make a model: {error!s:.200}") from None
     return model.to(resolve_device(device)).eval().requires_grad_(False)
 
 

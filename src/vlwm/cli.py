@@ -50,20 +50,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _overview() -> str:
-    lines = [
-        f"  {name:<9}{str(command.__doc__).splitlines()[0].split('.')[0]}"
-        for name, (command, _) in _COMMANDS.items()
-    ]
-    return "\n".join([
-        "usage: vlwm COMMAND [--help] ...\n",
-        "Learn a world model from images and actions, then plan to a goal image.\n",
-        *lines,
-    ])  # fmt: skip
+    summaries = {name: str(command.__doc__).split(".")[0] for name, (command, _) in _COMMANDS.items()}
+    listing = "\n".join(f"  {name:<9}{summary}" for name, summary in summaries.items())
+    about = "Learn a world model from images and actions, then plan to a goal image."
+    return f"usage: vlwm COMMAND [--help] ...\n\n{about}\n\n{listing}"
 
 
-def _parse(
-    name: str, command: Callable[..., None], sections: list[Settings], flags: list[str]
-) -> dict[str, Any]:
+def _parse(name: str, command: Callable[..., None], sections: list[Settings], flags: list[str]) -> dict[str, Any]:
     """The command's own arguments, and those settings that were typed: the rest come from a preset or a model."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
     settings = [parameter for section in sections for parameter in _as_parameters(section)]
@@ -76,9 +69,7 @@ def _parse(
     receive.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     receive.__doc__ = command.__doc__
     values = tyro.cli(receive, prog=f"vlwm {name}", args=flags)
-    typed = {
-        flag[2:].split("=")[0].replace("-", "_").removeprefix("no_") for flag in flags if flag[:2] == "--"
-    }
+    typed = {flag[2:].split("=")[0].replace("-", "_").removeprefix("no_") for flag in flags if flag[:2] == "--"}
     untyped = {parameter.name for parameter in settings} - typed
     return {key: value for key, value in values.items() if key not in untyped}
 
@@ -90,6 +81,4 @@ def _as_parameters(section: Settings) -> Iterator[inspect.Parameter]:
             yield from _as_parameters(value)
         else:
             annotation = Annotated[spec.type, tyro.conf.arg(help=spec.metadata["about"])]  # type: ignore[name-defined]
-            yield inspect.Parameter(
-                spec.name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=annotation
-            )
+            yield inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=annotation)

@@ -67,9 +67,7 @@ def collect(
                 for finished in _record_all(job, {path: batches[path] for path in missing}, workers):
                     bar.advance(line, finished)
             distributed.gather(None)
-            distributed.on_leader(
-                lambda: _join(list(batches), out, job.attributes() | {"recipe": json.dumps(recipe)})
-            )
+            distributed.on_leader(lambda: _join(list(batches), out, job.attributes() | {"recipe": json.dumps(recipe)}))
     distributed.on_leader(lambda: shutil.rmtree(parts, ignore_errors=True))
     return out
 

@@ -10,14 +10,10 @@ from vlwm.config import Precision
 from vlwm.errors import VlwmError
 from vlwm.presets import PresetName
 
-Model = Annotated[
-    Positional[str], arg(metavar="MODEL", help="A run folder, a model folder or a bundled name.")
-]
+Model = Annotated[Positional[str], arg(metavar="MODEL", help="A run folder, a model folder or a bundled name.")]
 
 
-def demo(
-    out: Path = Path("runs/demo"), preset: PresetName = "cpu", trials: int = 200, **settings: Any
-) -> None:
+def demo(out: Path = Path("runs/demo"), preset: PresetName = "cpu", trials: int = 200, **settings: Any) -> None:
     """Collect, train, evaluate and report on TwoRoom.
 
     Args:
@@ -164,9 +160,7 @@ def probe(
         print(f"{row.quantity}: MSE {row.mse:.4f}, r {row.pearson_r:.4f}, on {row.test_frames} frames")
 
 
-def report(
-    runs: Annotated[Positional[tuple[Path, ...]], arg(metavar="RUN")], out: Path | None = None
-) -> None:
+def report(runs: Annotated[Positional[tuple[Path, ...]], arg(metavar="RUN")], out: Path | None = None) -> None:
     """Print the tables of one run or several, and write their page.
 
     Args:

@@ -33,9 +33,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise VlwmError(
-            f"Another process is writing {folder}; wait for it or choose another --out."
-        ) from None
+        raise VlwmError(f"Another process is writing {folder}; wait for it or choose another --out.") from None
     try:
         for abandoned in folder.glob(".*.tmp"):
             abandoned.unlink(missing_ok=True)

@@ -56,9 +56,7 @@ def probe(
     )
     fit_rows, test_rows = _rows(dataset, ~tested, frames), _rows(dataset, tested, frames // 4)
     fit, test = _latents(loaded, dataset, fit_rows), _latents(loaded, dataset, test_rows)
-    return [
-        _score(name, fit, values[fit_rows], test, values[test_rows]) for name, values in quantities.items()
-    ]
+    return [_score(name, fit, values[fit_rows], test, values[test_rows]) for name, values in quantities.items()]
 
 
 def _quantities(dataset: Dataset, columns: Sequence[str]) -> dict[str, np.ndarray]:

@@ -21,19 +21,13 @@ class BloscChunks:
     def can_read(column: h5py.Dataset) -> bool:
         properties = column.id.get_create_plist()
         filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
-        return (
-            filters == [hdf5plugin.BLOSC_ID]
-            and column.chunks[0] > 1
-            and column.chunks[1:] == column.shape[1:]
-        )
+        return filters == [hdf5plugin.BLOSC_ID] and column.chunks[0] > 1 and column.chunks[1:] == column.shape[1:]
 
     def __init__(self, column: h5py.Dataset, path: Path) -> None:
         self.path, self.rows_per_chunk = path.resolve(), column.chunks[0]
         self.frame_bytes = int(np.prod(column.shape[1:]))
         self.chunks: dict[int, h5py.h5d.StoreInfo] = {}
-        column.id.chunk_iter(
-            lambda info: self.chunks.update({info.chunk_offset[0] // self.rows_per_chunk: info})
-        )
+        column.id.chunk_iter(lambda info: self.chunks.update({info.chunk_offset[0] // self.rows_per_chunk: info}))
 
     def read_into(self, frames: np.ndarray, first_row: int) -> None:
         """Fill `frames` with successive rows. Damage raises OSError, as it does in HDF5."""

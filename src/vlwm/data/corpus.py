@@ -85,9 +85,7 @@ class Segments:
 
     def actions_from(self, rows: np.ndarray, blocks: int) -> Tensor:
         """(B, blocks * frameskip, A). Past an episode's end its last action repeats."""
-        steps = np.minimum(
-            rows[:, None] + np.arange(blocks * self.frameskip), self.last_rows(rows)[:, None] - 1
-        )
+        steps = np.minimum(rows[:, None] + np.arange(blocks * self.frameskip), self.last_rows(rows)[:, None] - 1)
         return torch.from_numpy(self.corpus.actions.take(steps, 0)).to(self.corpus.device)
 
     def sample(self, update: int, size: int, seed: int) -> np.ndarray:

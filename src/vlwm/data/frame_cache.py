@@ -11,9 +11,7 @@ from vlwm.images import resize
 
 
 class FrameCache:
-    def __init__(
-        self, dataset: Dataset, size: int, device: torch.device, limit_bytes: int, draw: bool
-    ) -> None:
+    def __init__(self, dataset: Dataset, size: int, device: torch.device, limit_bytes: int, draw: bool) -> None:
         self.dataset, self.size, self.device = dataset, size, device
         self.draws = draw or dataset.stored is None
         self.stride = 1 if self.draws else dataset.frame_stride

@@ -46,9 +46,7 @@ class Hdf5Frames:
                 else:
                     self.column.read_direct(frames[first:last], np.s_[rows[first] : rows[last - 1] + 1])
             except OSError as error:
-                raise VlwmError(
-                    f"{self.path}: the frames from row {rows[first]} are damaged: {error}"
-                ) from None
+                raise VlwmError(f"{self.path}: the frames from row {rows[first]} are damaged: {error}") from None
         return frames
 
 
@@ -63,9 +61,7 @@ def read_hdf5(path: Path) -> tuple[Dataset, str | None]:
     require(version <= FORMAT, f"{path} has dataset format {version}; this vlwm reads up to {FORMAT}.")
     columns = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset) and item.ndim}
     frames = columns.get(PIXELS, columns.get(KEYFRAMES))
-    for name in ["ep_len", "ep_offset", "action"] + [PIXELS] * (
-        frames is None and "drawn_size" not in file.attrs
-    ):
+    for name in ["ep_len", "ep_offset", "action"] + [PIXELS] * (frames is None and "drawn_size" not in file.attrs):
         require(name in columns, f"{path} has no column {name!r}; it has: {', '.join(columns) or 'none'}.")
     index = {name: read_column(columns.pop(name), path) for name in ("ep_len", "ep_offset")}
     rows = len(columns["action"])
@@ -147,9 +143,7 @@ class Hdf5Writer:
     def _frame_column(self, shape: tuple[int, ...]) -> h5py.Dataset:
         name = PIXELS if self.stride == 1 else KEYFRAMES
         if name not in self.file:
-            self.file.create_dataset(
-                name, (0, *shape), np.uint8, maxshape=(None, *shape), chunks=(1, *shape), **_BLOSC
-            )
+            self.file.create_dataset(name, (0, *shape), np.uint8, maxshape=(None, *shape), chunks=(1, *shape), **_BLOSC)
         column = self.file[name]
         column.resize(self.rows, 0)
         return column

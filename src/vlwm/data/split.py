@@ -46,9 +46,7 @@ def make_split(datasets: Sequence[Dataset], config: DataConfig) -> Split:
         )
         seen = np.append(seen, keys)
         keys = np.random.default_rng(config.split_seed).permutation(keys)
-        tests, validations = (
-            max(1, int(len(keys) * s)) for s in (config.test_share, config.validation_share)
-        )
+        tests, validations = (max(1, int(len(keys) * s)) for s in (config.test_share, config.validation_share))
         validation = np.append(validation, keys[tests : tests + validations])
         train = np.append(train, keys[tests + validations :] if config.hold_out else keys)
     return Split(np.sort(train), np.sort(validation))

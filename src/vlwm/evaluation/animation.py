@@ -20,6 +20,4 @@ def save_animation(path: Path, task: Task, states: np.ndarray, goal: np.ndarray)
     durations = [*np.diff(shown * 60).tolist(), 1200]
     path.parent.mkdir(exist_ok=True)
     with replacing(path) as scratch:
-        first.save(
-            scratch, "WEBP", save_all=True, append_images=rest, duration=durations, quality=85, method=0
-        )
+        first.save(scratch, "WEBP", save_all=True, append_images=rest, duration=durations, quality=85, method=0)

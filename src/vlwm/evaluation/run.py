@@ -106,15 +106,11 @@ class _Runner:
     config: TrialConfig
     folder: Path
 
-    def run(
-        self, label: str, agent: Agent | None, trials: Trials, trial_set: str, budget: int
-    ) -> list[Outcome]:
+    def run(self, label: str, agent: Agent | None, trials: Trials, trial_set: str, budget: int) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for first in range(0, len(trials.rows), _TRIALS_PER_BATCH):
             part = slice(first, first + _TRIALS_PER_BATCH)
-            batch = replace(
-                trials, rows=trials.rows[part], starts=trials.starts[part], goals=trials.goals[part]
-            )
+            batch = replace(trials, rows=trials.rows[part], starts=trials.starts[part], goals=trials.goals[part])
             if agent:
                 policy = agent_policy(agent, self.task, batch, budget)
             else:
@@ -164,16 +160,12 @@ def _settings_by_planner(
     """Each planner gets its own settings. One that none has goes to all, to be refused."""
     own = {name: search_settings(model, name).flat().keys() for name in names}
     stray = settings.keys() - set().union(*own.values())
-    return {
-        name: {key: settings[key] for key in stray | (keys & settings.keys())} for name, keys in own.items()
-    }
+    return {name: {key: settings[key] for key in stray | (keys & settings.keys())} for name, keys in own.items()}
 
 
 def _budget_steps(budget: int | str, offset: int) -> int:
     text = str(budget)
-    require(
-        text.removesuffix("x").isdecimal(), f"budget is {text!r}; give steps, as 50, or a multiple, as 2x."
-    )
+    require(text.removesuffix("x").isdecimal(), f"budget is {text!r}; give steps, as 50, or a multiple, as 2x.")
     steps = int(text[:-1]) * max(offset, 1) if text.endswith("x") else int(text)
     require(1 <= steps <= MAX_BUDGET, f"budget is {steps} steps; choose 1 to {MAX_BUDGET}.")
     return steps

@@ -58,9 +58,7 @@ def default_dataset(
 def fresh_episodes(task: str, config: TrialConfig) -> Dataset:
     """New episodes from the built-in demonstrator, about one a trial."""
     episodes = range(min(max(config.trials, 20), _MAX_FRESH_EPISODES))
-    trajectories = demonstrate(
-        get_task(task).demonstrator(), episodes, _FRESH_SEEDS[config.split] + config.seed
-    )
+    trajectories = demonstrate(get_task(task).demonstrator(), episodes, _FRESH_SEEDS[config.split] + config.seed)
     return from_trajectories(task, trajectories, REFERENCE_SIZE)
 
 
@@ -79,9 +77,7 @@ def eligible_episodes(dataset: Dataset, provenance: Provenance, split: str) -> n
     return np.flatnonzero(chosen)
 
 
-def draw_trials(
-    dataset: Dataset, task: Task, episodes: np.ndarray, offset: int, config: TrialConfig
-) -> Trials:
+def draw_trials(dataset: Dataset, task: Task, episodes: np.ndarray, offset: int, config: TrialConfig) -> Trials:
     """Start rows drawn uniformly, without replacement. They depend on the data and the seed, not the model."""
     assert dataset.simulated
     states = dataset.simulated.states

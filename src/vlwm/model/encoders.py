@@ -23,9 +23,7 @@ class Encoder(nn.Module):
         """(N, 3, size, size) floats, channels last in memory."""
         # Whole rows at once: a broadcast over three channels does not vectorise.
         side = frames.shape[2]
-        rows = (
-            frames.flatten(2).float().mul_(self.pixel_scale.repeat(side)).add_(self.pixel_shift.repeat(side))
-        )
+        rows = frames.flatten(2).float().mul_(self.pixel_scale.repeat(side)).add_(self.pixel_shift.repeat(side))
         return rows.view(frames.shape).permute(0, 3, 1, 2)
 
 
@@ -33,6 +31,7 @@ class ViTEncoder(Encoder):
     """ViT-Tiny with 14 px patches; the class token goes through the projector."""
 
     WIDTH, PATCH = 192, 14
+    TOKENS_IN_CACHE = 2100
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -49,11 +48,16 @@ class ViTEncoder(Encoder):
         self.projector = Projector(self.WIDTH, config.projector_dim, config.latent_dim)
 
     def forward(self, frames: Tensor) -> Tensor:
+        # A CPU is quicker on a few frames at a time, whose activations stay in cache.
+        step = max(1, self.TOKENS_IN_CACHE // self.positions.shape[1]) if frames.is_cpu else len(frames)
+        return self.projector(torch.cat([self._class_token(part) for part in frames.split(step)]))
+
+    def _class_token(self, frames: Tensor) -> Tensor:
         patches = self.patches(self.normalised(frames)).flatten(2).mT
         x = torch.cat([self.class_token.expand(len(frames), -1, -1), patches], 1) + self.positions
         for block in self.blocks:
             x, _ = block(x, read=slice(0, 1) if block is self.blocks[-1] else EVERY)
-        return self.projector(self.norm(x[:, 0]))
+        return self.norm(x[:, 0])
 
 
 class ConvEncoder(Encoder):

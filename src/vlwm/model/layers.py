@@ -7,19 +7,20 @@ from torch import Tensor, nn
 from vlwm import distributed
 from vlwm.model.linear import Linear
 
-_FEW_TOKENS = 16
-
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     """Attention on (B, T, heads, size) tensors. `mask` (.., Tq, Tk) is true where a key may be read."""
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    if not (query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= _FEW_TOKENS):
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
         return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
-    # The fused CPU kernel is slow on a few bfloat16 tokens. With keys first, the softmax runs along long rows.
-    scores = (query @ key.mT).permute(3, 2, 0, 1).contiguous() * query.shape[-1] ** -0.5
-    if mask is not None:
-        hidden = torch.where(mask, 0, -torch.inf).to(scores.dtype)
-        scores = scores + hidden[(None,) * (4 - mask.ndim)].permute(3, 2, 0, 1)
+    # In bfloat16 on a CPU, two plain products take less than half the time of the fused kernel.
+    scale = query.shape[-1] ** -0.5
+    if mask is None:
+        return (F.dropout((query * scale @ key.mT).softmax(-1), dropout) @ value).transpose(1, 2)
+    # The causal predictors have a handful of tokens. With keys first, their softmax runs along long rows.
+    scores = (query @ key.mT).permute(3, 2, 0, 1).contiguous() * scale
+    hidden = torch.where(mask, 0, -torch.inf).to(scores.dtype)
+    scores = scores + hidden[(None,) * (4 - mask.ndim)].permute(3, 2, 0, 1)
     return (F.dropout(scores.softmax(0), dropout).permute(2, 3, 1, 0) @ value).transpose(1, 2)
 
 
@@ -31,9 +32,7 @@ class Attention(nn.Module):
         self.qkv = Linear(width, 3 * heads * head_dim, bias=bias)
         self.out = Linear(heads * head_dim, width)
 
-    def forward(
-        self, x: Tensor, mask: Tensor | None, read: slice, past: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, mask: Tensor | None, read: slice, past: Tensor | None) -> tuple[Tensor, Tensor]:
         """Outputs for the tokens `read` of x (B, T, W), and the keys and values (B, P + T, 2, heads, size).
 
         `past` holds those of P earlier tokens; each of its rows may serve several successive rows of x.

@@ -75,9 +75,7 @@ class OneStepPredictor(Predictor):
                 # While the window grows, its tokens keep their positions, so their keys and values stand.
                 memories = memories if end <= self.history else None
                 new = slice(end - 1 if memories else max(0, end - self.history), end)
-                step, memories = self._next(
-                    latents[:, new], [c[:, new] for c in controls], slice(-1, None), memories
-                )
+                step, memories = self._next(latents[:, new], [c[:, new] for c in controls], slice(-1, None), memories)
                 latents = torch.cat([latents, step], 1)
             return latents[:, -1 if last_only else -horizon :].unflatten(0, (problems, count))
 
@@ -95,9 +93,7 @@ class OneStepPredictor(Predictor):
         mask = causal_mask(count, earlier, x.device)
         memories = []
         for i, block in enumerate(self.blocks):
-            x, memory = block(
-                x, controls[i], mask, read if block is self.blocks[-1] else EVERY, past and past[i]
-            )
+            x, memory = block(x, controls[i], mask, read if block is self.blocks[-1] else EVERY, past and past[i])
             memories.append(memory)
         output = self.head(self.norm(x.float())).float()
         return latents[:, read] + output if self.residual else output, memories

@@ -64,9 +64,7 @@ class WorldModel(nn.Module):
 
     def to_blocks(self, actions: Tensor) -> Tensor:
         """(..., K * frameskip, A) in the task's units to normalised blocks (..., K, frameskip * A)."""
-        return (
-            ((actions - self.action_mean) / self.action_std).unflatten(-2, (-1, self.frameskip)).flatten(-2)
-        )
+        return ((actions - self.action_mean) / self.action_std).unflatten(-2, (-1, self.frameskip)).flatten(-2)
 
     def to_actions(self, blocks: Tensor) -> Tensor:
         return blocks.unflatten(-1, (self.frameskip, -1)).flatten(-3, -2) * self.action_std + self.action_mean

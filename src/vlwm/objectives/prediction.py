@@ -36,16 +36,14 @@ def jump_errors(
     padded = torch.cat([latents[:, :1].expand(-1, history - 1, -1), latents[:, :starts]], 1)
     available = torch.arange(1, starts + 1, device=latents.device).repeat(len(latents))
     draws = (len(available) * distributed.ranks(),)  # drawn for the global batch, so ranks do not matter
-    lengths = distributed.share(
-        torch.randint(1, history + 1, draws, generator=rng, device=latents.device)
-    ).minimum(available)
+    lengths = distributed.share(torch.randint(1, history + 1, draws, generator=rng, device=latents.device)).minimum(
+        available
+    )
     predicted = predictor(_windows(padded, history), _windows(blocks, longest), lengths)
     return masked_errors(predicted, _windows(targets[:, 1:], longest), _windows(real[:, 1:], longest))
 
 
-def step_errors(
-    predictor: OneStepPredictor, latents: Tensor, targets: Tensor, blocks: Tensor, real: Tensor
-) -> Tensor:
+def step_errors(predictor: OneStepPredictor, latents: Tensor, targets: Tensor, blocks: Tensor, real: Tensor) -> Tensor:
     """LeWM's loss (history,): one-step error at each position of every window."""
     length = predictor.history
     predicted = predictor(_windows(latents[:, :-1], length), _windows(blocks, length))

@@ -50,9 +50,7 @@ class Agent:
         unknown = settings.keys() - model.config.plan.flat() - model.config.guided.flat().keys()
         require(not unknown, f"Unknown setting: {', '.join(sorted(unknown))}.")
         unused = settings.keys() - search_settings(model, name).flat()
-        require(
-            not unused, f"Planner {name} has no setting {', '.join(sorted(unused))}; name another planner."
-        )
+        require(not unused, f"Planner {name} has no setting {', '.join(sorted(unused))}; name another planner.")
         config = model.config.updated(**settings)
         self.planner: Planner
         if name == "guided":

@@ -34,9 +34,7 @@ class GuidedPlanner(Planner):
     paces: tuple[float, ...] = (0.8, 1.0, 1.3)
     """The prior is asked for plans that take these multiples of the deadline."""
 
-    def __init__(
-        self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, config: GuidedConfig
-    ) -> None:
+    def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, config: GuidedConfig) -> None:
         super().__init__(model, dtype, cuda_graphs)
         if model.guide is None:
             raise VlwmError("This model has no guide; use planner p1, or train with --guide-ratio above 0.")
@@ -74,9 +72,7 @@ class GuidedPlanner(Planner):
             deadlines = torch.where(self.deadlines > 1, self.deadlines - 1, deadlines)
         return deadlines.clamp(max=min(blocks_left, self.model.config.guide.reach))
 
-    def _solve(
-        self, latents: Tensor, goals: Tensor, deadlines: Tensor, paces: Tensor, noise: Tensor
-    ) -> Tensor:
+    def _solve(self, latents: Tensor, goals: Tensor, deadlines: Tensor, paces: Tensor, noise: Tensor) -> Tensor:
         progress = self._progress_cost(latents, goals, deadlines)
 
         def cost(pool: Candidates) -> Tensor:

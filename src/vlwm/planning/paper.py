@@ -20,9 +20,7 @@ _MAX_NOISE_FLOATS = 1 << 28
 
 
 class PaperPlanner(Planner):
-    def __init__(
-        self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, name: str, config: PlanConfig
-    ) -> None:
+    def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, name: str, config: PlanConfig) -> None:
         super().__init__(model, dtype, cuda_graphs)
         self.name, self.config, self.bounded = name, config, config.bounded
         limit = model.config.model.longest_jump
@@ -69,9 +67,7 @@ class PaperPlanner(Planner):
         bias = self.config.bias if self.name == "p3" else 0
         return sample_chunks(self.config.horizon, self.longest, bias, self.schedule_rng)
 
-    def _solve(
-        self, chunks: tuple[int, ...], latents: Tensor, goals: Tensor, start: Tensor, noise: Tensor
-    ) -> Tensor:
+    def _solve(self, chunks: tuple[int, ...], latents: Tensor, goals: Tensor, start: Tensor, noise: Tensor) -> Tensor:
         # The protocol gives each solve a single frame.
         rollout = self.predictor.rollout(Context(latents[:, None]), chunks, last_only=True)
         step = self.problems_per_pass(self.config.horizon * len(goals))

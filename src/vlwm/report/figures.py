@@ -45,7 +45,5 @@ def learning_figure(metrics: Sequence[Mapping[str, Any]]) -> Figure:
         axes.set(title=title, xlabel="update")
         if key == "validation_error":
             axes.set_yscale("log")
-            axes.legend(
-                lines, [f"k = {k}" for k in range(1, len(lines) + 1)], fontsize="small", frameon=False
-            )
+            axes.legend(lines, [f"k = {k}" for k in range(1, len(lines) + 1)], fontsize="small", frameon=False)
     return figure

@@ -40,10 +40,7 @@ def write_report(*folders: str | os.PathLike[str], out: str | os.PathLike[str] |
     page = environment.get_template("page.html").render(
         title=", ".join(run.name for run in runs),
         tables=[(table, _svg(success_figure(table))) for table in _tables(runs)],
-        runs=[
-            (run, _svg(learning_figure(run.metrics)) if run.metrics else None, _animations(run))
-            for run in runs
-        ],
+        runs=[(run, _svg(learning_figure(run.metrics)) if run.metrics else None, _animations(run)) for run in runs],
     )
     path = Path(out) if out else runs[0].folder / records.REPORT
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,13 +64,7 @@ def _tables(runs: Sequence[_Run]) -> list[Table]:
         firsts = [members[0][0] for members in groups.values()]
         for members in groups.values():
             folder, first_model = members[0]
-            name = (
-                method
-                if len(groups) == 1
-                else folder
-                if firsts.count(folder) == 1
-                else f"{folder} {first_model}"
-            )
+            name = method if len(groups) == 1 else folder if firsts.count(folder) == 1 else f"{folder} {first_model}"
             models = {model for _, model in members}
             names |= dict.fromkeys(models, name if len(models) == 1 else f"{name} ({len(models)} seeds)")
     return make_tables([outcome for run in runs for outcome in run.outcomes], names)

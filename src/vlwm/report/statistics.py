@@ -24,9 +24,7 @@ class Rate:
         return self.hits / self.count
 
     def __str__(self) -> str:
-        return (
-            f"{100 * self.share:.3g}% ({100 * self.low:.0f}-{100 * self.high:.0f}) {self.hits}/{self.count}"
-        )
+        return f"{100 * self.share:.3g}% ({100 * self.low:.0f}-{100 * self.high:.0f}) {self.hits}/{self.count}"
 
 
 def wilson(hits: float, count: float) -> tuple[float, float]:

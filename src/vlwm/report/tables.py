@@ -68,9 +68,7 @@ def _by_budget(outcomes: list[Outcome]) -> dict[str, list[Outcome]]:
     multiples = grouped(outcomes, lambda o: f"{o.budget / o.offset:g} × offset")
     rules = {rule: rows for rule, rows in (fixed | multiples).items() if len({o.offset for o in rows}) > 1}
     placed = {(o.offset, o.budget) for rows in rules.values() for o in rows}
-    return rules | {
-        rule: rows for rule, rows in fixed.items() if (rows[0].offset, rows[0].budget) not in placed
-    }
+    return rules | {rule: rows for rule, rows in fixed.items() if (rows[0].offset, rows[0].budget) not in placed}
 
 
 def _table(title: str, outcomes: list[Outcome], names: dict[str, str]) -> Table:
@@ -78,9 +76,7 @@ def _table(title: str, outcomes: list[Outcome], names: dict[str, str]) -> Table:
         return o.planner if o.planner in CONTROLS else f"{names.get(o.model, o.method)} {o.planner}"
 
     # Controls do not depend on the model, and a run may be listed twice: count each trial once.
-    distinct = {
-        (o.planner, o.planner in CONTROLS or o.model, o.offset, o.episode, o.start): o for o in outcomes
-    }
+    distinct = {(o.planner, o.planner in CONTROLS or o.model, o.offset, o.episode, o.start): o for o in outcomes}
     ordered = sorted(distinct.values(), key=lambda o: o.planner in CONTROLS)
 
     def rates(chosen: Iterable[Outcome], measure: str, name: Callable[[Outcome], str] = label) -> Rows:

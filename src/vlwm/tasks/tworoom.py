@@ -84,9 +84,7 @@ class TwoRoom(Task):
         starts = np.stack([self.initial_state(rng) for rng in rngs])
         targets = np.stack([self._target(start, rng) for start, rng in zip(starts, rngs, strict=True)])
         # Noise is what slows this policy down, so a faster episode is a steadier one.
-        noise = np.stack(
-            [rng.normal(0, ACTION_NOISE, (MAX_STEPS, 2)) / rng.uniform(1, pace) for rng in rngs], axis=1
-        )
+        noise = np.stack([rng.normal(0, ACTION_NOISE, (MAX_STEPS, 2)) / rng.uniform(1, pace) for rng in rngs], axis=1)
         states, actions = [starts], []
         for step_noise in noise:
             here = states[-1]

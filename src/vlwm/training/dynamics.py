@@ -25,9 +25,7 @@ class DynamicsStage(Stage):
     name = "dynamics"
     shards = True
 
-    def __init__(
-        self, model: WorldModel, train: Segments, validation: Segments, frozen: LatentTable | None
-    ) -> None:
+    def __init__(self, model: WorldModel, train: Segments, validation: Segments, frozen: LatentTable | None) -> None:
         """With the latents of a `frozen` encoder, only the predictor learns."""
         super().__init__(model)
         self.train, self.objective, self.frozen = train, model.config.objective, frozen
@@ -88,9 +86,7 @@ class DynamicsStage(Stage):
     def after_update(self, update: int) -> None:
         if self.averages:
             with torch.no_grad():
-                for average, online in zip(
-                    self.helpers.parameters(), self.model.encoder.parameters(), strict=True
-                ):
+                for average, online in zip(self.helpers.parameters(), self.model.encoder.parameters(), strict=True):
                     average.lerp_(online, 1 - self.objective.ema_decay)
 
     def validate(self, update: int) -> dict[str, Any]:

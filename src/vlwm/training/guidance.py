@@ -44,9 +44,7 @@ class GuideStage(Stage):
         model, lookahead, rng = self.model, self.config.lookahead, np.random.default_rng(seed)
         rows = rng.choice(starts, count)
         furthest = np.minimum((self.train.last_rows(rows) - rows) // model.frameskip, self.config.reach)
-        gaps = 1 + (rng.random(count) ** 1.5 * furthest).astype(
-            np.int64
-        )  # near goals need the most precision
+        gaps = 1 + (rng.random(count) ** 1.5 * furthest).astype(np.int64)  # near goals need the most precision
         latents, goals = self.latents[rows], self.latents[rows + gaps * model.frameskip]
         actions = model.to_blocks(self.train.actions_from(rows, lookahead))
         taken = torch.from_numpy(gaps).to(model.device, torch.float32)

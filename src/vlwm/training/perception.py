@@ -15,6 +15,7 @@ from vlwm.objectives.perception import parts_losses, predictable_directions
 from vlwm.training.loop import Stage
 
 _SCENE_FRAMES, _PROJECTION_PAIRS, _FRAMES_PER_PASS = 600, 20_000, 128
+_MOST_MOVING = 0.7
 _ADVICE = "The parts encoder needs a fixed camera and things that move; otherwise use --encoder conv."
 
 
@@ -41,6 +42,8 @@ class PerceptionStage(Stage):
         encoder.background.copy_(torch.cat([frames, corpus.frames(firsts)]).cpu().median(0).values)
         pixels = encoder.foreground(frames)
         require(len(pixels.place) > 1, f"Nothing moves in the training frames. {_ADVICE}")
+        moving = len(pixels.place) / (len(frames) * encoder.size**2)
+        require(moving < _MOST_MOVING, f"{moving:.0%} of the pixels differ from a still background. {_ADVICE}")
         change = (pixels.colour - pixels.background).cpu()
         variances, axes = torch.linalg.eigh(change.T @ change / len(change))
         encoder.whitening.copy_(axes / (variances + 1e-3 * variances.max()).sqrt())
@@ -76,15 +79,12 @@ class PerceptionStage(Stage):
         frames = corpus.frames(_sample(self.train.frame_rows, _SCENE_FRAMES))
         encoder.areas.copy_(encoder.shares(encoder.foreground(frames)).sum(0) / len(frames))
         require(encoder.used.any(), f"No moving part was found in the training frames. {_ADVICE}")
-        radii = torch.cat(
-            [centres_and_radii(encoder.masks(part))[1] for part in frames.split(_FRAMES_PER_PASS)]
-        )
+        radii = torch.cat([centres_and_radii(encoder.masks(part))[1] for part in frames.split(_FRAMES_PER_PASS)])
         encoder.radii[encoder.used] = radii.median(0).values.clamp(min=1)
         rows = np.unique(_sample(self.train.block_starts(), _PROJECTION_PAIRS))
         parts = np.array_split(rows, -(-len(rows) // _FRAMES_PER_PASS))
         before, after = (
-            torch.cat([encoder.features(corpus.frames(part + gap)) for part in parts])
-            for gap in (0, frameskip)
+            torch.cat([encoder.features(corpus.frames(part + gap)) for part in parts]) for gap in (0, frameskip)
         )
         mean = before.mean(0)
         projection = predictable_directions(

@@ -45,9 +45,7 @@ def train(
     config = get_preset(preset).updated(**settings)
     size, ranks = config.optim.batch_size, distributed.ranks()
     require(size % ranks == 0, f"batch_size is {size}; {ranks} ranks need a multiple of {ranks}.")
-    datasets = [
-        open_dataset(item) for item in ([data] if isinstance(data, str | os.PathLike | Dataset) else data)
-    ]
+    datasets = [open_dataset(item) for item in ([data] if isinstance(data, str | os.PathLike | Dataset) else data)]
     require(datasets, "Give at least one dataset to train on.")
     folder = Path(out)
     with torch.random.fork_rng([]):
@@ -74,16 +72,13 @@ def prepare(
     corpus = Corpus(datasets, config.model.image_size, device, cache_bytes, config.data.draw_frames)
     frameskip = config.model.frameskip
     train, validation = (
-        Segments(corpus, keys, config.data.segment_frames, frameskip)
-        for keys in (split.train, split.validation)
+        Segments(corpus, keys, config.data.segment_frames, frameskip) for keys in (split.train, split.validation)
     )
     for name, segments in (("training", train), ("validation", validation)):
         require(len(segments), f"No {name} episode has the {frameskip} steps of one action block.")
         if segments.too_short:
             note(f"Left out {segments.too_short} {name} episodes of fewer than {frameskip} steps.")
-    provenance = Provenance(
-        task=min(tasks, default=None), train_keys=split.train, validation_keys=split.validation
-    )
+    provenance = Provenance(task=min(tasks, default=None), train_keys=split.train, validation_keys=split.validation)
     model = WorldModel(config, corpus.actions.shape[1], provenance)
     model.fit_actions(corpus.actions[train.action_rows])
     model.to(device)
@@ -109,9 +104,7 @@ def _claim(folder: Path, preset: str, config: RunConfig, datasets: list[Dataset]
         )
         require(not changed, f"{folder} holds a different run ({changed}); choose another --out.")
     else:
-        taken = [
-            name for name in (records.MODEL, records.METRICS, records.RESUME) if (folder / name).exists()
-        ]
+        taken = [name for name in (records.MODEL, records.METRICS, records.RESUME) if (folder / name).exists()]
         require(not taken, f"{folder} already has {' and '.join(taken)}; choose another --out.")
     # Relative paths keep working when a run and its data move together.
     paths = [os.path.relpath(Path(dataset.name).resolve(), folder.resolve()) for dataset in datasets]

@@ -40,13 +40,9 @@ class _Detail:
         return self.gripper_body_cell if "gripper/base" in mesh else self.finger_cell
 
 
-_FINE = _Detail(
-    arm_cell=0.008, gripper_body_cell=0.004, finger_cell=0.004, shadow_map_size=512, multisamples=4
-)
+_FINE = _Detail(arm_cell=0.008, gripper_body_cell=0.004, finger_cell=0.004, shadow_map_size=512, multisamples=4)
 # For frames of half size or less, where shrinking does the antialiasing.
-_COARSE = _Detail(
-    arm_cell=0.014, gripper_body_cell=0.01, finger_cell=0.006, shadow_map_size=256, multisamples=0
-)
+_COARSE = _Detail(arm_cell=0.014, gripper_body_cell=0.01, finger_cell=0.006, shadow_map_size=256, multisamples=0)
 
 
 def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:

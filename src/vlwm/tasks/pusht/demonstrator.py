@@ -73,9 +73,7 @@ class _Hand:
         self.aims: list[tuple[float, float, float]] = []
         self._rng = rng
         self._tempo = rng.uniform(1, pace) * rng.uniform(1 - _TEMPO_SPREAD, 1 + _TEMPO_SPREAD)
-        self._jolts = as_points(
-            rng.normal(0, _TREMOR * math.sqrt(1 - _TREMOR_MEMORY**2), (MAX_STEPS, 2))
-        ).tolist()
+        self._jolts = as_points(rng.normal(0, _TREMOR * math.sqrt(1 - _TREMOR_MEMORY**2), (MAX_STEPS, 2))).tolist()
         self._tremor = self._action = 0j
         self._speed = 0.0
         self._push: Push | None = None
@@ -113,8 +111,7 @@ class _Hand:
         if push.route:
             return block.gap(push.block) > _MAX_BUMP
         return (
-            self._pushed + self._speed / 2 >= min(push.stroke, _RETHINK_AFTER)
-            or abs(here - push.contact) > _MAX_SLIP
+            self._pushed + self._speed / 2 >= min(push.stroke, _RETHINK_AFTER) or abs(here - push.contact) > _MAX_SLIP
         )
 
     def _advance(self, push: Push, here: complex, gap: float) -> complex:

@@ -35,8 +35,7 @@ def clearance(points: np.ndarray) -> np.ndarray:
     """Distance to the T from `points` in its frame; 0 inside it."""
     across = np.abs(points.real)
     bar, stem = (
-        np.maximum(across - half_width, 0) ** 2
-        + np.maximum(np.abs(points.imag - centre.imag) - half_height, 0) ** 2
+        np.maximum(across - half_width, 0) ** 2 + np.maximum(np.abs(points.imag - centre.imag) - half_height, 0) ** 2
         for centre, half_width, half_height in BOXES
     )
     return np.sqrt(np.minimum(bar, stem))

@@ -95,9 +95,7 @@ class Arenas:
             states.ndim == 2 and states.shape[1] == 7 and np.isfinite(states).all(),
             f"PushT states are rows of 7 finite numbers; got an array of shape {states.shape}.",
         )
-        self.pushers, self.origins, self.velocities = (
-            as_points(states[:, i : i + 2]).copy() for i in (0, 2, 5)
-        )
+        self.pushers, self.origins, self.velocities = (as_points(states[:, i : i + 2]).copy() for i in (0, 2, 5))
         self.angles = states[:, 4].copy()
         starts = (self.pushers, self.velocities, self.origins, self.angles)
         self._scenes = [_Scene(*start) for start in zip(*(part.tolist() for part in starts), strict=True)]
