@@ -31,7 +31,6 @@ data() {
         "${collect[@]}" --episodes 700 --out "$D/cube.h5"
         "${collect[@]}" --episodes 700 --seed 1 --pace 2 --out "$D/cube-fast.h5"
         "${collect[@]}" --episodes 1500 --seed 2 --pace 2 --out "$D/cube-fast2.h5"
-        "${collect[@]}" --episodes 1100 --seed 3 --pace 3.5 --out "$D/cube-fast3.h5"
         ;;
     esac
 }
@@ -44,7 +43,7 @@ bundled() {
         "${train[@]}" "$D"/{replays,replays-fast,scripted,scripted-fast}.h5 "${LARGER[@]}" \
             --latent-dim 16 --prior-width 320 --distance-width 160 --steps 15000 --guide-ratio 0.8
         ;;
-    cube) "${train[@]}" "$D"/cube{,-fast,-fast2,-fast3}.h5 "${LARGER[@]}" --prior-width 256 --steps 6000 --guide-ratio 1 ;;
+    cube) "${train[@]}" "$D"/cube{,-fast,-fast2}.h5 "${LARGER[@]}" --prior-width 256 --steps 6000 --guide-ratio 1 ;;
     esac
     python recipes/bundle.py "$WORK/$1" "$1"
 }
@@ -81,13 +80,13 @@ small() {
         ;;
     pusht)
         local usual=("$D"/small-{replays,scripted}.h5) fast=("$D"/small-{replays,scripted-fast}.h5)
+        variant pusht base "${fast[@]}"
+        variant pusht lewm "${fast[@]}" --method lewm
         variant pusht one-mode "${fast[@]}" --modes 1
         variant pusht conv "${fast[@]}" --encoder conv --batch-size 64 --learning-rate 3e-3
         ;;
-    cube) local usual=("$D/cube.h5") fast=("$D"/cube{,-fast2}.h5) ;;
+    cube) local usual=("$D/cube.h5") ;;
     esac
-    variant "$1" base "${fast[@]}"
-    variant "$1" lewm "${fast[@]}" --method lewm
     variant "$1" usual-pace "${usual[@]}"
     vlwm eval "$WORK/$1-usual-pace" "${TRIALS[@]}" --out "results/small/$1-usual-pace" --offsets 25 --planner p1
 }
