@@ -103,7 +103,7 @@ def train(device, path, preset, frames, repeats, counted):
     model, (stage, *_) = prepare([vlwm.open_dataset(path)], config, resolve_device(device), Hardware(cache_gb=8))
     stage.trained.train()
     trainer = Trainer(model, Path(), resolve_dtype("auto", model.device))
-    update, numbers = trainer.updater(stage, Optimiser(stage.trained, stage.optim)), itertools.count(1)
+    update, numbers = trainer.updater(stage, Optimiser(stage.trained, stage.optim, trainer.dtype)), itertools.count(1)
     if device != "cpu":
         for rows in np.array_split(stage.train.frame_rows, 100):  # a long run has filled its cache
             stage.train.corpus.frames(rows)

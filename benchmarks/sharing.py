@@ -1,34 +1,48 @@
-"""Does sharing frames among windows shorten the time to a fixed success?
+"""Does sharing frames among windows shorten the time to a fixed success on TwoRoom?
 
-Trains the cpu preset with the conv encoder, whose frames cost the most, on TwoRoom. Every update encodes
-about the same number of frames: as single windows of 6, or as segments of 16 that hold 11 windows each.
-A JSON row is printed for each run; each doubling of the run's length stops once TARGET is met.
+Each recipe trains for longer and longer until it meets its target on validation trials. A JSON row is printed
+for every run.
 """
 
 import json
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import vlwm
 from vlwm.report.statistics import rate
+from vlwm.training.latents import LatentTable
 
-TARGET, FRAMES_PER_UPDATE = 0.95, 384
-LENGTHS = (100, 140, 200, 280, 400, 560, 800, 1120, 1600)
+LENGTHS = (100, 150, 220, 330, 500, 750, 1100)
+JOINT = {"encoder": "conv", "image_size": 32, "learning_rate": 3e-3, "curriculum": False, "guide_ratio": 0.0}
+
+
+def encode_anew(table, rows):
+    return table.model.encode(table.corpus.frames(rows))
+
+
+def time_to_success(name, data, offset, target, **settings):
+    for steps in LENGTHS:
+        with TemporaryDirectory() as run:
+            began = time.perf_counter()
+            vlwm.train(data, run, "cpu", steps=steps, **settings)
+            row = {"recipe": name, "seed": settings["seed"], "steps": steps}
+            row["seconds"] = round(time.perf_counter() - began, 1)
+            success = rate(vlwm.evaluate(run, offsets=[offset], split="validation", controls=False))
+        print(json.dumps(row | {"offset": offset, "success": str(success)}), flush=True)
+        if success.share >= target:
+            return
+
 
 with TemporaryDirectory() as folder:
-    data = vlwm.collect("tworoom", Path(folder) / "data.h5", episodes=1000, image_size=32)
+    data = vlwm.collect("tworoom", Path(folder) / "data.h5", episodes=1000, image_size=64)
+    # The preset as it is: a frame is encoded once for all its windows, or anew for each.
+    for name, context in {"once": nullcontext(), "anew": patch.object(LatentTable, "__getitem__", encode_anew)}.items():
+        with context:
+            time_to_success(f"parts, frames encoded {name}", data, 75, 0.9, seed=0)
+    # With an encoder that learns too: 72 windows an update, from 432 frames or from 192.
     for seed in range(3):
-        for frames in (6, 16):
-            for steps in LENGTHS:
-                run, began = Path(folder) / f"{seed}-{frames}-{steps}", time.perf_counter()
-                vlwm.train(
-                    data, run, "cpu", encoder="conv", image_size=32, guide_ratio=0.0, seed=seed, steps=steps,
-                    segment_frames=frames, batch_size=FRAMES_PER_UPDATE // frames,
-                )  # fmt: skip
-                seconds = round(time.perf_counter() - began, 1)
-                success = rate(vlwm.evaluate(run, offsets=[25], split="validation", controls=False))
-                row = {"seed": seed, "segment_frames": frames, "steps": steps, "seconds": seconds}
-                print(json.dumps(row | {"success": str(success)}), flush=True)
-                if success.share >= TARGET:
-                    break
+        time_to_success("conv, 1 window a segment", data, 25, 0.9, seed=seed, segment_frames=6, batch_size=72, **JOINT)
+        time_to_success("conv, 3 windows a segment", data, 25, 0.9, seed=seed, segment_frames=8, batch_size=24, **JOINT)

@@ -26,7 +26,8 @@ for method in ("vlwm", "lewm"):
         method=method, encoder="conv", history=3, segment_frames=20, projector_dim=16, curriculum=False
     )
     model, (stage, _) = prepare([vlwm.open_dataset(sys.argv[1])], config, torch.device("cpu"), Hardware())
-    losses = Trainer(model, None, torch.float32).updater(stage, Optimiser(stage.trained, stage.optim))(1)
+    optimiser = Optimiser(stage.trained, stage.optim, torch.float32)
+    losses = Trainer(model, None, torch.float32).updater(stage, optimiser)(1)
     gradients = {name: parameter.grad for name, parameter in stage.trained.named_parameters()}
     results[method] = losses | gradients | dict(stage.trained.named_buffers())
 if distributed.rank() == distributed.ranks() - 1:

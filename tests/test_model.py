@@ -108,12 +108,6 @@ def test_encode_takes_any_size_leading_axes_and_array_kind(model, tworoom):
     torch.testing.assert_close(model.encode(frames[::-1]), latents.flip(0))
 
 
-@given(st.integers(2, 40), st.integers(2, 40), st.integers(1, 50))
-def test_resize_keeps_the_mean_level(height, width, size):
-    frames = torch.randint(256, (2, height, width, 3), dtype=torch.uint8)
-    assert abs(resize(frames, size).float().mean() - frames.float().mean()) <= 0.5
-
-
 @pytest.mark.parametrize("frames", [np.zeros((8, 8, 3), np.float32), np.zeros((3, 8, 8), np.uint8)])
 def test_encode_refuses_other_layouts(model, frames):
     with pytest.raises(VlwmError, match="uint8 of shape"):
@@ -125,3 +119,20 @@ def test_predict_names_what_is_wrong():
         untrained().predict(torch.zeros(1, 1, 8), torch.zeros(1, 7, 2))
     with pytest.raises(VlwmError, match="past_actions"):
         untrained(method="lewm").predict(torch.zeros(1, 2, 8), torch.zeros(1, 5, 2))
+
+
+def test_vit_in_chunks_and_with_recomputation_has_the_same_gradients():
+    encoder = untrained(encoder="vit", image_size=28).encoder.requires_grad_()
+    frames = torch.randint(256, (7, 28, 28, 3), dtype=torch.uint8)
+    whole = torch.autograd.grad(encoder(frames).square().sum(), list(encoder.parameters()))
+    encoder.TOKENS_IN_CACHE, encoder.FRAMES_IN_MEMORY = 10, 2
+    chunked = torch.autograd.grad(encoder(frames).square().sum(), list(encoder.parameters()))
+    torch.testing.assert_close(chunked, whole, atol=1e-3, rtol=1e-3)
+
+
+@given(st.integers(2, 40), st.integers(2, 40), st.integers(1, 50))
+def test_resize_is_the_area_average(height, width, size):
+    frames = torch.randint(256, (2, height, width, 3), dtype=torch.uint8)
+    fine = frames.float().repeat_interleave(size, 1).unflatten(1, (size, height)).mean(2)
+    exact = fine.repeat_interleave(size, 2).unflatten(2, (size, width)).mean(3)
+    assert (resize(frames, size) - exact).abs().max() <= 0.501

@@ -8,7 +8,7 @@ from vlwm import presets
 from vlwm.objectives.perception import predictable_directions
 from vlwm.objectives.prediction import curriculum_stage, jump_errors
 from vlwm.objectives.sigreg import effective_rank, sigreg
-from vlwm.training.optimiser import learning_rate
+from vlwm.training.optimiser import Muon, learning_rate
 
 
 def test_sigreg_check_values():
@@ -69,3 +69,17 @@ def test_predictable_directions_keep_what_actions_move_and_drop_flicker():
     latents = before @ predictable_directions(before, actions, after, 3)
     assert torch.corrcoef(torch.stack([latents[:, 0], position[:, 0]]))[0, 1].abs() > 0.999
     assert latents.std(0).tolist() == pytest.approx([1, 0, 0], abs=0.02)
+
+
+def test_muon_takes_the_steps_of_torchs_own():
+    start = [torch.randn(shape) for shape in [(64, 96), (96, 64), (64, 96)]]
+    ours, theirs = ([weight.clone().requires_grad_() for weight in start] for _ in range(2))
+    optimisers = Muon(ours, 0.1, torch.float32), torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw")
+    for group in (group for optimiser in optimisers for group in optimiser.param_groups):
+        group["lr"] = 0.1
+    for _ in range(3):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = other.grad = torch.randn_like(mine)
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)

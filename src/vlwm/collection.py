@@ -23,7 +23,7 @@ import torch
 
 from vlwm import distributed
 from vlwm.config import CollectConfig
-from vlwm.console import note, progress_bar
+from vlwm.console import ProgressBar, note
 from vlwm.data.hdf5 import SOURCE, Hdf5Writer
 from vlwm.datasets import from_trajectories
 from vlwm.errors import require
@@ -62,7 +62,7 @@ def collect(
         batches = {parts / f"{i}.h5": range(i, min(i + size, count)) for i in range(0, count, size)}
         with distributed.claimed(parts):
             missing = distributed.share(distributed.on_leader(lambda: _missing(parts, recipe, batches)))
-            with progress_bar() as bar:
+            with ProgressBar() as bar:
                 line = bar.add_task("episodes", total=sum(len(batches[path]) for path in missing))
                 for finished in _record_all(job, {path: batches[path] for path in missing}, workers):
                     bar.advance(line, finished)

@@ -1,9 +1,11 @@
 """Progress and notes go to standard error, so that standard output holds only results."""
 
 import os
+from collections.abc import Iterator
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 SPEAKS = os.environ.get("RANK", "0") == "0"
 """Under torchrun, only the first rank prints."""
@@ -14,13 +16,23 @@ def note(message: str) -> None:
     _console.print(message, soft_wrap=True)
 
 
-def progress_bar() -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-        console=_console,
-        refresh_per_second=2,
-        redirect_stdout=False,
-    )
+class ProgressBar(Progress):
+    """A bar with the time left, and under it a line of `status`."""
+
+    status = ""
+
+    def __init__(self) -> None:
+        super().__init__(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            console=_console,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        if self.status:
+            yield Text(self.status, "dim")

@@ -1,5 +1,6 @@
 """Reading pictures, and the one resize that models, caches and renderers agree on."""
 
+import math
 from functools import lru_cache
 from pathlib import Path
 
@@ -23,19 +24,25 @@ def area_weights(source: int, target: int) -> Tensor:
         return (overlap * target / source).float()
 
 
+def _period(source: int, target: int) -> Tensor:
+    repeats = math.gcd(source, target)
+    return area_weights(source // repeats, target // repeats)
+
+
 def resize(frames: Tensor, size: int) -> Tensor:
     """Area-average uint8 frames (N, H, W, 3) to (N, size, size, 3)."""
     count, height, width, _ = frames.shape
     if (height, width) == (size, size):
         return frames
-    rows = area_weights(height, size).to(frames.device)
-    columns = area_weights(width, size).to(frames.device)
+    # The weights repeat along an axis, as 7 pixels to 2 from 224 to 64, so one small period does it all.
+    rows, columns = (_period(side, size).to(frames.device) for side in (height, width))
+    columns = torch.kron(columns, torch.eye(3, device=frames.device))
     resized = frames.new_empty(count, size, size, 3)
     step = max(1, _PIXELS_PER_PASS // (height * width)) if frames.is_cpu else 256
     with torch.autocast(frames.device.type, enabled=False):
         for source, target in zip(frames.split(step), resized.split(step), strict=True):
-            short = (rows @ source.flatten(2).float()).unflatten(2, (width, 3))
-            target.copy_((short.transpose(2, 3) @ columns.T).transpose(2, 3).round_())
+            short = rows @ source.float().reshape(-1, rows.shape[1], 3 * width)
+            target.copy_((short.view(-1, columns.shape[1]) @ columns.T).round_().view(target.shape))
     return resized
 
 

@@ -16,13 +16,13 @@ def gpu() -> RunConfig:
     """The paper's model, with long segments, a short annealed schedule and a guide."""
     return paper().updated(
         segment_frames=20,
-        batch_size=64,
-        steps=3000,
+        batch_size=32,
+        steps=6000,
         learning_rate=4e-4,
         schedule_stretch=1.0,
         warmup_share=0.05,
         sigreg_weight=0.03,
-        guide_ratio=2.0,
+        guide_ratio=1.0,
         prior_width=256,
         prior_depth=4,
     )

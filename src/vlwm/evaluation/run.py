@@ -12,7 +12,7 @@ import numpy as np
 
 from vlwm import checkpoint, distributed, records
 from vlwm.config import Precision, TrialConfig
-from vlwm.console import progress_bar
+from vlwm.console import ProgressBar
 from vlwm.data.dataset import Dataset
 from vlwm.datasets import DataLike
 from vlwm.errors import VlwmError, require
@@ -75,7 +75,7 @@ def evaluate(
         for label, agent in policies.items()
         for trials in all_trials
     }
-    with distributed.claimed(folder), progress_bar() as bar:
+    with distributed.claimed(folder), ProgressBar() as bar:
         saved = distributed.on_leader(lambda: records.read_outcomes(folder))
         finished = {outcome.cell for outcome in saved}
         missing = [cell for cell in cells if cell not in finished]

@@ -1,7 +1,10 @@
 """Encoders: uint8 frames (N, size, size, 3) to latents (N, D)."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from vlwm.config import ModelConfig
 from vlwm.model.layers import EVERY, Block, Projector
@@ -31,7 +34,7 @@ class ViTEncoder(Encoder):
     """ViT-Tiny with 14 px patches; the class token goes through the projector."""
 
     WIDTH, PATCH = 192, 14
-    TOKENS_IN_CACHE = 2100
+    TOKENS_IN_CACHE, FRAMES_IN_MEMORY = 2100, 96
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -50,7 +53,13 @@ class ViTEncoder(Encoder):
     def forward(self, frames: Tensor) -> Tensor:
         # A CPU is quicker on a few frames at a time, whose activations stay in cache.
         step = max(1, self.TOKENS_IN_CACHE // self.positions.shape[1]) if frames.is_cpu else len(frames)
-        return self.projector(torch.cat([self._class_token(part) for part in frames.split(step)]))
+        tokens = []
+        for first in range(0, len(frames), step):
+            # Past the first few, activations are recomputed in the backward pass: a paper batch would need 30 GB.
+            recompute = first >= self.FRAMES_IN_MEMORY and torch.is_grad_enabled()
+            encode = partial(checkpoint, self._class_token, use_reentrant=False) if recompute else self._class_token
+            tokens.append(encode(frames[first : first + step]))
+        return self.projector(torch.cat(tokens))
 
     def _class_token(self, frames: Tensor) -> Tensor:
         patches = self.patches(self.normalised(frames)).flatten(2).mT

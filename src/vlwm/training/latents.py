@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vlwm import distributed
-from vlwm.console import progress_bar
+from vlwm.console import ProgressBar
 from vlwm.data.corpus import Segments
 from vlwm.model.world_model import WorldModel
 
@@ -27,7 +27,7 @@ class LatentTable:
         shape = (len(self.corpus.actions), self.model.config.model.latent_dim)
         table = torch.zeros(shape, device=self.model.device)
         own, step = distributed.share(self.rows), max(1, (1 << 21) // self.corpus.size**2)
-        with progress_bar() as bar, torch.autocast(self.model.device.type, enabled=False):
+        with ProgressBar() as bar, torch.autocast(self.model.device.type, enabled=False):
             for first in bar.track(range(0, len(own), step), description="encoding"):
                 rows = own[first : first + step]
                 table[rows] = self.model.encode(self.corpus.frames(rows))

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from vlwm import distributed, records
 from vlwm.config import OptimConfig
-from vlwm.console import note, progress_bar
+from vlwm.console import ProgressBar, note
 from vlwm.errors import VlwmError, require
 from vlwm.files import replacing, write_rows
 from vlwm.model.world_model import WorldModel
@@ -83,14 +83,17 @@ class Trainer:
             self.metrics = saved["metrics"]
             note(f"Resuming the {saved['stage']} stage after update {saved['update']}.")
         for stage in stages[names.index(saved["stage"]) if saved else 0 :]:
-            self._run_stage(stage, saved if saved and saved["stage"] == stage.name else None)
+            try:
+                self._run_stage(stage, saved if saved and saved["stage"] == stage.name else None)
+            except torch.OutOfMemoryError:
+                raise VlwmError("The device ran out of memory; use a smaller --batch-size and a new --out.") from None
 
     def _run_stage(self, stage: Stage, saved: dict[str, Any] | None) -> None:
         self._seed(stage, 0)
         self.model.eval()
         if not saved:
             stage.begin()
-        optimiser = Optimiser(stage.trained, stage.optim)
+        optimiser = Optimiser(stage.trained, stage.optim, self.dtype)
         update_weights = self.updater(stage, optimiser)
         if saved:
             optimiser.load_state_dict(saved["optimiser"])
@@ -98,7 +101,7 @@ class Trainer:
         done = saved["update"] if saved else 0
         last_save = time.monotonic()
         stage.trained.train()
-        with progress_bar() as bar:
+        with ProgressBar() as bar:
             line = bar.add_task(stage.name, total=stage.steps, completed=done)
             for update in range(done + 1, stage.steps + 1):
                 losses = update_weights(update)
@@ -115,7 +118,7 @@ class Trainer:
                 if update == stage.steps:
                     stage.finish()
                 if reports:
-                    bar.update(line, description=_summary(self._report(stage, update, losses)))
+                    bar.status = _summary(self._report(stage, update, losses))
                 if saves:
                     self._save(stage, update, optimiser)
                     last_save = time.monotonic()
@@ -182,7 +185,7 @@ class Trainer:
 
 
 def _summary(row: dict[str, Any]) -> str:
-    text = f"{row['stage']}  loss {row['loss']:.3g}"
+    text = f"  loss {row['loss']:.3g}"
     if "validation_error" in row:
         errors = " ".join(f"{error:.2g}" for error in row["validation_error"])
         text += f"  error by horizon {errors}  rank {row['effective_rank']:.1f}"
