@@ -92,6 +92,7 @@ class OnlineChunks(PaperPlanner):
 GUIDED = [
     (GuidedPlanner, ""),
     *((variant, "") for variant in (PriorAlone, LatentCost, TerminalCost, NoCountdown, OnePace, WhiteNoise)),
+    (NoCountdown, "--no-hurry"),
     (NoPrior, "--caution 0 --rounds 4"),
     *((GuidedPlanner, flags) for flags in ("--rounds 0", "--caution 0", "--no-hurry", "--jump 3")),
 ]

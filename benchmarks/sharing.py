@@ -15,7 +15,7 @@ import vlwm
 from vlwm.report.statistics import rate
 from vlwm.training.latents import LatentTable
 
-LENGTHS = (100, 150, 220, 330, 500, 750, 1100)
+PARTS_LENGTHS, JOINT_LENGTHS = (750, 1100), (100, 150, 220, 330, 500, 750)
 JOINT = {"encoder": "conv", "image_size": 32, "learning_rate": 3e-3, "curriculum": False, "guide_ratio": 0.0}
 
 
@@ -24,7 +24,7 @@ def encode_anew(table, rows):
 
 
 def time_to_success(name, data, offset, target, **settings):
-    for steps in LENGTHS:
+    for steps in JOINT_LENGTHS if "encoder" in settings else PARTS_LENGTHS:
         with TemporaryDirectory() as run:
             began = time.perf_counter()
             vlwm.train(data, run, "cpu", steps=steps, **settings)

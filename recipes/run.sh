@@ -14,6 +14,7 @@ data() {
     case $1 in
     tworoom)
         vlwm collect tworoom --frames none --episodes 3000 --out "$D/tworoom.h5"
+        vlwm collect tworoom --frames none --episodes 1000 --seed 1 --out "$D/tworoom-trials.h5"
         ;;
     pusht)
         local replay=(vlwm collect pusht --frames none --demos "$DEMOS") script=(vlwm collect pusht --frames none)
@@ -51,7 +52,7 @@ bundled() {
 # Sets TRIALS to the flags that choose a task's test trials, all from data at the usual pace.
 trials() {
     case $1 in
-    tworoom) TRIALS=(--data "$D/tworoom.h5" --trials 200) ;;
+    tworoom) TRIALS=(--data "$D/tworoom-trials.h5" --trials 300) ;;
     pusht) TRIALS=(--data "$D/human.h5" --trials 300) ;;
     cube) TRIALS=(--data "$D/cube.h5" --trials 200 --unsolved) ;;
     esac
@@ -75,7 +76,7 @@ variant() {
 small() {
     case $1 in
     tworoom)
-        variant tworoom lewm "$D/tworoom.h5" --method lewm
+        variant tworoom lewm "$D/tworoom.h5" --method lewm --steps 6000 --guide-ratio 0.5
         return
         ;;
     pusht)
@@ -94,6 +95,9 @@ small() {
 ablations() {
     trials "$1"
     python benchmarks/ablation.py guided "$1" "results/ablation/$1" "${TRIALS[@]}" --offsets 100
+    if [ "$1" = pusht ]; then
+        python benchmarks/ablation.py guided "$1" "results/ablation/$1" "${TRIALS[@]}" --offsets 25
+    fi
     if [ "$1" != cube ]; then
         python benchmarks/ablation.py chunks "$1" "results/chunks/$1" "${TRIALS[@]}" --offsets 50 "${QUICK_SEARCH[@]}"
     fi

@@ -87,7 +87,7 @@ def test_cached_streamed_and_drawn_frames_agree(tworoom, cache_bytes, draw):
     for rows in np.random.default_rng(0).integers(len(tworoom.actions), size=(3, 50)):
         gaps = corpus.frames(rows).int() - resize(tworoom.frames(rows), 16)
         assert gaps.abs().max() <= draw
-    assert corpus.caches[0].cache.numel() <= cache_bytes
+    assert corpus.caches[0].cache.nbytes <= cache_bytes
 
 
 @given(st.integers(2, 30), st.integers(1, 7), st.integers(0, 50))

@@ -136,7 +136,7 @@ def test_a_collapsed_encoder_stops_training(tworoom_file, tmp_path):
 
 def test_the_parts_encoder_refuses_a_moving_camera(tworoom_file, tmp_path):
     data, scene = vlwm.open_dataset(tworoom_file), np.random.default_rng(0).integers(256, size=(32, 32, 3))
-    data.stored.read = lambda rows: np.array([np.roll(scene, row, 1) for row in rows], np.uint8).reshape(-1, 32, 32, 3)
+    data.stored.read = lambda rows: np.array([np.roll(scene, row, 1) for row in rows], np.uint8)
     with pytest.raises(VlwmError, match="fixed camera"):
         train(data, tmp_path)
 

@@ -25,8 +25,8 @@ def demo(out: Path = Path("runs/demo"), preset: PresetName = "cpu", trials: int 
     from vlwm.presets import get_preset
 
     size = get_preset(preset).updated(**settings).model.image_size
-    episodes = 60 if preset == "smoke" else 3000
-    data = vlwm.collect("tworoom", out / "tworoom.h5", episodes=episodes, image_size=size, workers=1)
+    episodes = 60 if preset == "smoke" else 4000
+    data = vlwm.collect("tworoom", out / "tworoom.h5", episodes=episodes, image_size=size)
     vlwm.train(data, out, preset, **settings)
     evaluate(str(out), planner=("guided", "p1"), trials=trials)
 

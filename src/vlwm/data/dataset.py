@@ -1,6 +1,7 @@
 """Episodes laid end to end as rows. Row t holds frame t and the action taken from it."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -96,16 +97,19 @@ class Dataset:
     def frames(self, rows: np.ndarray, size: int | None = None) -> Tensor:
         """Frames of `rows`, resized to `size` if given. Those not stored are drawn from their states."""
         unique, order = np.unique(rows, return_inverse=True)
-        frames = torch.empty(len(unique), *((size, size) if size else self.frame_shape), 3, dtype=torch.uint8)
         stored = self.is_stored(unique)
-        step = max(1, _BYTES_PER_READ // (3 * self.frame_shape[0] * self.frame_shape[1]))
-        if self.stored is not None:
-            for part in torch.from_numpy(np.flatnonzero(stored)).split(step):
-                read = torch.from_numpy(self.stored.read(unique[part.numpy()]))
-                frames[part] = resize(read, size) if size else read
-        if not stored.all():
-            frames[~stored] = self.draw(unique[~stored], size or self.frame_shape[0])
-        return frames if np.array_equal(unique, rows) else frames[order]
+        if self.stored is not None and size is None and stored.all():
+            frames = self.stored.read(unique)
+        else:
+            frames = np.empty((len(unique), *((size, size) if size else self.frame_shape), 3), np.uint8)
+            places, step = np.flatnonzero(stored), max(1, _BYTES_PER_READ // (3 * math.prod(self.frame_shape)))
+            for part in (places[first : first + step] for first in range(0, len(places), step)):
+                read = self.frames(unique[part])
+                frames[part] = (resize(read, size) if size else read).numpy()
+            if not stored.all():
+                frames[~stored] = self.draw(unique[~stored], size or self.frame_shape[0]).numpy()
+        # NumPy copies whole frames at once, where torch's indexing goes byte by byte.
+        return torch.from_numpy(frames if np.array_equal(unique, rows) else frames[order])
 
     def draw(self, rows: np.ndarray, size: int, device: torch.device | None = None) -> Tensor:
         if self.simulated is None:

@@ -20,7 +20,7 @@ class FrameCache:
         shape = (size, size) if self.cached_size else dataset.frame_shape
         self.counts = -(-dataset.lengths // self.stride)
         capacity = 0 if self.draws else min(self.counts.sum(), limit_bytes // (3 * shape[0] * shape[1]))
-        self.cache = torch.empty(int(capacity), *shape, 3, dtype=torch.uint8)
+        self.cache = np.empty((capacity, *shape, 3), np.uint8)
         self.first_slot = np.full(len(dataset), -1)
         self.used = 0
         self.lock = threading.Lock()
@@ -37,11 +37,10 @@ class FrameCache:
             first_slots = self.first_slot[episodes]
         hit = first_slots >= 0
         slots = first_slots + (rows - dataset.offsets[episodes]) // self.stride
-        if hit.all():
-            frames = self.cache.index_select(0, torch.from_numpy(slots))
-        elif hit.any():
-            frames = self.cache.index_select(0, torch.from_numpy(np.where(hit, slots, 0)))
-            frames[~hit] = dataset.frames(rows[~hit], self.cached_size)
+        if hit.any():
+            frames = torch.from_numpy(self.cache[np.where(hit, slots, 0)])
+            if not hit.all():
+                frames.numpy()[~hit] = dataset.frames(rows[~hit], self.cached_size).numpy()
         else:
             frames = dataset.frames(rows, self.cached_size)
         return resize(frames.to(self.device), self.size)
@@ -50,5 +49,5 @@ class FrameCache:
         end = self.used + self.counts[episode]
         if end <= len(self.cache):
             rows = self.dataset[episode].rows[:: self.stride]
-            self.cache[self.used : end] = self.dataset.frames(rows, self.cached_size)
+            self.cache[self.used : end] = self.dataset.frames(rows, self.cached_size).numpy()
             self.first_slot[episode], self.used = self.used, end

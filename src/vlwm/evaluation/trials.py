@@ -17,11 +17,11 @@ from vlwm.errors import require
 from vlwm.files import read_json
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.tasks import get_task
-from vlwm.tasks.base import REFERENCE_SIZE, Task
+from vlwm.tasks.base import REFERENCE_SIZE, Task, Trajectory
 
 # Above any seed that `collect` accepts, so fresh episodes are in no collected file.
 _FRESH_SEEDS = {"test": 2**32, "all": 2**32, "validation": 2**33}
-_MAX_FRESH_EPISODES = 1000
+_FRESH_STEPS_PER_TRIAL = 200
 _REDRAW_SIZE, _REDRAW_MEAN_LIMIT, _REDRAW_PEAK_LIMIT = 32, 8, 60
 
 
@@ -56,9 +56,13 @@ def default_dataset(
 
 
 def fresh_episodes(task: str, config: TrialConfig) -> Dataset:
-    """New episodes from the built-in demonstrator, about one a trial."""
-    episodes = range(min(max(config.trials, 20), _MAX_FRESH_EPISODES))
-    trajectories = demonstrate(get_task(task).demonstrator(), episodes, _FRESH_SEEDS[config.split] + config.seed)
+    """New episodes from the built-in demonstrator: enough for about one a trial, even at long offsets."""
+    simulator, seed = get_task(task), _FRESH_SEEDS[config.split] + config.seed
+    demonstrator, size = simulator.demonstrator(), simulator.episodes_per_batch
+    wanted = _FRESH_STEPS_PER_TRIAL * min(max(config.trials, 20), 2000)
+    trajectories: list[Trajectory] = []
+    while sum(len(trajectory.actions) for trajectory in trajectories) < wanted:
+        trajectories += demonstrate(demonstrator, range(len(trajectories), len(trajectories) + size), seed)
     return from_trajectories(task, trajectories, REFERENCE_SIZE)
 
 

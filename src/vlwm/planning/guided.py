@@ -66,7 +66,7 @@ class GuidedPlanner(Planner):
         return torch.cat([self.graphs.call(None, self._solve, *part, noise) for part in parts])[:, :1]
 
     def _deadlines(self, latents: Tensor, goals: Tensor, blocks_left: float) -> Tensor:
-        """Blocks until each goal is due. A deadline counts down: a fresh one each time would never arrive."""
+        """Blocks until each goal is due. It counts down, so that arrival is not put off at every replan."""
         deadlines = (self.config.slack * self.guide.blocks_to_goal(latents, goals)).round().clamp(min=1)
         if self.deadlines is not None:
             deadlines = torch.where(self.deadlines > 1, self.deadlines - 1, deadlines)

@@ -13,7 +13,7 @@ _CONTROL_STYLES = dict(zip(CONTROLS, (":", "-.", "--"), strict=True))
 
 
 def success_figure(table: Table) -> Figure:
-    figure = Figure((7, 3.4), layout="constrained")
+    figure = Figure((7, 4), layout="constrained")
     axes = figure.subplots()
     for label, rates in table.success.items():
         offsets = sorted(rates)
@@ -24,7 +24,7 @@ def success_figure(table: Table) -> Figure:
             errors = np.maximum([share - low, high - share], 0)
             axes.errorbar(offsets, share, errors, marker="o", capsize=3, label=label.replace("$", r"\$"))
     axes.set(xlabel="goal offset (steps)", ylabel="success (%)", ylim=(-3, 103), xticks=table.offsets)
-    figure.legend(loc="outside right center", frameon=False, fontsize="small")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
     return figure
 
 

@@ -23,8 +23,12 @@ class Rate:
     def share(self) -> float:
         return self.hits / self.count
 
+    @property
+    def percent(self) -> str:
+        return f"{100 * self.share:.1f}".removesuffix(".0") + "%"
+
     def __str__(self) -> str:
-        return f"{100 * self.share:.3g}% ({100 * self.low:.0f}-{100 * self.high:.0f}) {self.hits}/{self.count}"
+        return f"{self.percent} ({100 * self.low:.0f}-{100 * self.high:.0f}) {self.hits}/{self.count}"
 
 
 def wilson(hits: float, count: float) -> tuple[float, float]:

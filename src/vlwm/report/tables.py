@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from rich.console import Console
+from rich.table import Column
 from rich.table import Table as RichTable
 
 from vlwm.records import CONTROLS, Outcome
@@ -49,7 +50,7 @@ def print_tables(tables: Iterable[Table], details: Sequence[str] = ("Not solved 
         console.width = 200  # a log or a pipe has no edge to wrap at
     for table in tables:
         grid = RichTable(
-            "", *(f"offset {offset}" for offset in table.offsets), title=table.title,
+            Column(overflow="fold"), *(f"offset {offset}" for offset in table.offsets), title=table.title,
             caption="success (95% interval) successes/trials",
         )  # fmt: skip
         for heading, rows in {"": table.success, **table.details}.items():

@@ -68,7 +68,8 @@ def prepare(
     tasks = {dataset.simulated.task for dataset in datasets if dataset.simulated}
     require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
     split = make_split(datasets, config.data)
-    cache_bytes = int(hardware.cache_gb * 1e9)
+    frozen = config.model.encoder == "parts"
+    cache_bytes = 0 if frozen else int(hardware.cache_gb * 1e9)  # a frozen encoder reads each frame once
     corpus = Corpus(datasets, config.model.image_size, device, cache_bytes, config.data.draw_frames)
     frameskip = config.model.frameskip
     train, validation = (
@@ -83,7 +84,6 @@ def prepare(
     model.fit_actions(corpus.actions[train.action_rows])
     model.to(device)
     latents = LatentTable(model, train, validation)
-    frozen = config.model.encoder == "parts"
     stages: list[Stage] = [PerceptionStage(model, train, validation)] if frozen else []
     stages.append(DynamicsStage(model, train, validation, latents if frozen else None))
     if model.guide is not None:
