@@ -39,6 +39,13 @@ def test_planning_predictor_matches_the_plain_one(method, dtype, tolerance):
     torch.testing.assert_close(found.cpu(), expected, atol=tolerance, rtol=0)
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.05)])
+def test_planning_vit_matches_the_plain_one(tworoom, precision, tolerance):
+    model, frames = untrained(encoder="vit", image_size=56).to(DEVICE), tworoom[0].frames[:4]
+    fast = vlwm.Agent(model, precision=precision).planner.model
+    torch.testing.assert_close(fast.encode(frames), model.encode(frames), atol=tolerance, rtol=0)
+
+
 @pytest.mark.parametrize("name", ["tworoom", "pusht"])
 def test_frames_drawn_on_the_device_match(name):
     task, rng = get_task(name), np.random.default_rng(0)

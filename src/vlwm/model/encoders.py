@@ -64,9 +64,10 @@ class ViTEncoder(Encoder):
     def _class_token(self, frames: Tensor) -> Tensor:
         patches = self.patches(self.normalised(frames)).flatten(2).mT
         x = torch.cat([self.class_token.expand(len(frames), -1, -1), patches], 1) + self.positions
+        x = x.to(next(self.blocks.parameters()).dtype)  # planning may narrow the blocks
         for block in self.blocks:
             x, _ = block(x, read=slice(0, 1) if block is self.blocks[-1] else EVERY)
-        return self.norm(x[:, 0])
+        return self.norm(x[:, 0].float())
 
 
 class ConvEncoder(Encoder):

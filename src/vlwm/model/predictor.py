@@ -64,9 +64,7 @@ class TokenPredictor(Predictor):
             place = torch.arange(count + jump, device=x.device)
             present = place >= count - lengths[:, None, None, None]
             mask = mask & (present | (place[:, None] == place))  # an absent token still needs one key
-        for block in self.blocks:
-            x, _ = block(x, mask, slice(count, None) if block is self.blocks[-1] else EVERY)
-        return self._latents(x, latents[:, -1:])
+        return self._latents(self._trunk(x, mask, jump), latents[:, -1:])
 
     def rollout(self, context: Context, chunks: tuple[int, ...], *, last_only: bool = False) -> Rollout:
         start = context.latents[:, -self.history :]
@@ -74,17 +72,18 @@ class TokenPredictor(Predictor):
 
         def run(candidates: Tensor) -> Tensor:
             problems, count = candidates.shape[:2]
-            history, memories, path = start, shared, []
+            history, path = start.repeat_interleave(count, 0), []
             for i, actions in enumerate(candidates.flatten(0, 1).split(list(chunks), 1)):
-                final = i == len(chunks) - 1
-                wanted = (1 if final else self.history) if last_only else actions.shape[1]
-                if i == 0:
-                    history = history.repeat_interleave(count, 0)
-                path.append(self._jump(memories, actions, history[:, -1:], wanted))
-                if not final:
-                    # The in-between predictions keep the history a block apart, as in training.
-                    history = torch.cat([history, path[-1]], 1)[:, -self.history :]
-                    memories = self._memories(history)
+                wanted = actions.shape[1]
+                if last_only:
+                    wanted = 1 if i == len(chunks) - 1 else min(wanted, self.history)
+                x = self._action_tokens(actions, history[:, -1:])
+                if i > 0:  # past the first jump, each candidate has a history of its own
+                    x = torch.cat([self._state_tokens(history), x], 1)
+                mask = causal_mask(x.shape[1], 0 if i else start.shape[1], x.device)
+                path.append(self._latents(self._trunk(x, mask, wanted, None if i else shared), history[:, -1:]))
+                # The in-between predictions keep the history a block apart, as in training.
+                history = torch.cat([history, path[-1]], 1)[:, -self.history :]
             return (path[-1] if last_only else torch.cat(path, 1)).unflatten(0, (problems, count))
 
         return run
@@ -99,12 +98,12 @@ class TokenPredictor(Predictor):
             memories.append(memory)
         return memories
 
-    def _jump(self, memories: list[Tensor], actions: Tensor, current: Tensor, wanted: int) -> Tensor:
-        x = self._action_tokens(actions, current).to(self.trunk_dtype)
-        mask = causal_mask(x.shape[1], memories[0].shape[1], x.device)
-        for block, memory in zip(self.blocks, memories, strict=True):
-            x, _ = block(x, mask, slice(-wanted, None) if block is self.blocks[-1] else EVERY, memory)
-        return self._latents(x, current)
+    def _trunk(self, x: Tensor, mask: Tensor, wanted: int, memories: list[Tensor] | None = None) -> Tensor:
+        """Outputs for the last `wanted` tokens of x, which follows the history in `memories`, if given."""
+        x = x.to(self.trunk_dtype)
+        for i, block in enumerate(self.blocks):
+            x, _ = block(x, mask, slice(-wanted, None) if block is self.blocks[-1] else EVERY, memories and memories[i])
+        return x
 
     def _state_tokens(self, latents: Tensor) -> Tensor:
         places = self.positions[self.history - latents.shape[1] : self.history]  # right-aligned

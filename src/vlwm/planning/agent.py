@@ -85,7 +85,7 @@ class Agent:
     @torch.inference_mode()
     def plan(self, frame: Array, goal: Array) -> np.ndarray:
         """The actions (..., steps, A) that `act` would execute before it plans again."""
-        model = self.model
+        model = self.planner.model
         latents = model.encode(frame)
         if self._goal is None or self._is_new(goal):
             self._goal = (_as_array(goal).copy(), model.encode(goal))

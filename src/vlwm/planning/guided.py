@@ -1,6 +1,5 @@
 """The guided planner: set a deadline, propose ways to meet it, and let the world model choose and refine."""
 
-import copy
 import math
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from vlwm.config import GuidedConfig
 from vlwm.errors import VlwmError
-from vlwm.model.linear import pack_for_inference
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel, even_chunks
 from vlwm.planning.cem import Cost, cheapest
@@ -36,10 +34,9 @@ class GuidedPlanner(Planner):
 
     def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, config: GuidedConfig) -> None:
         super().__init__(model, dtype, cuda_graphs)
-        if model.guide is None:
+        if self.model.guide is None:
             raise VlwmError("This model has no guide; use planner p1, or train with --guide-ratio above 0.")
-        self.guide, self.config = copy.deepcopy(model.guide).to(dtype), config
-        pack_for_inference(self.guide)
+        self.guide, self.config = self.model.guide, config
         self.chunks = even_chunks(self.guide.lookahead, min(config.jump, model.config.model.longest_jump))
         self.label = "guided" + config.changes_from(model.config.guided)
         # Noise that is smooth over about a block explores paths; white noise would cancel itself out.
