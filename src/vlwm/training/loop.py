@@ -5,6 +5,7 @@ import pickle
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -132,9 +133,13 @@ class Trainer:
         parameters = list(stage.trained.parameters())
         mixed = self.dtype != torch.float32 and not stage.full_precision
 
+        # Off the CPU a thread loads ahead, and could empty the cache of cast weights at any moment.
+        device = self.model.device.type
+        autocast = partial(torch.autocast, device, self.dtype, enabled=mixed, cache_enabled=device == "cpu")
+
         def update_weights(update: int) -> dict[str, Tensor]:
             self._seed(stage, update)
-            with torch.autocast(self.model.device.type, self.dtype, enabled=mixed):
+            with autocast():
                 losses = objective(update)
             stage.trained.zero_grad()
             losses["loss"].backward()
