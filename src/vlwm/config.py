@@ -32,6 +32,11 @@ class Settings:
                     f"{spec.name} is {value!r}; choose {kind} {span}.",
                 )
 
+    @classmethod
+    def taken_from(cls, settings: dict[str, Any]) -> Self:
+        """This section, built from its own entries of `settings`, which are removed from it."""
+        return cls(**{spec.name: settings.pop(spec.name) for spec in fields(cls) if spec.name in settings})
+
     def flat(self) -> dict[str, Any]:
         """Every setting of this section and those inside it, by name."""
         values: dict[str, Any] = {}

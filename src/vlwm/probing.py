@@ -82,7 +82,7 @@ def _rows(dataset: Dataset, episodes: np.ndarray, count: int) -> np.ndarray:
 
 def _latents(model: WorldModel, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """With a constant last, for the intercept."""
-    size = min(model.config.model.image_size, max(dataset.frame_shape))
+    size = dataset.size_for(model.config.model.image_size)
     parts = np.array_split(rows, -(-len(rows) // _FRAMES_PER_PASS))
     latents = torch.cat([model.encode(dataset.frames(part, size)).cpu() for part in parts])
     return np.column_stack([latents.double().numpy(), np.ones(len(rows))])

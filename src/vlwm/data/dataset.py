@@ -90,6 +90,10 @@ class Dataset:
     def episode_of(self, rows: Any) -> Any:
         return np.searchsorted(self.offsets, rows, side="right") - 1
 
+    def size_for(self, model_size: int) -> int:
+        """The side at which to hand frames to a model: its own, unless the data's frames are smaller."""
+        return min(model_size, max(self.frame_shape))
+
     def is_stored(self, rows: np.ndarray) -> np.ndarray:
         on_stride = (rows - self.offsets[self.episode_of(rows)]) % self.frame_stride == 0
         return on_stride & (self.stored is not None)

@@ -26,7 +26,7 @@ def run_policy(task: Task, trials: Trials, policy: Policy, budget: int) -> np.nd
 def agent_policy(agent: Agent, task: Task, trials: Trials, budget: int) -> Policy:
     """The only bridge from simulator to agent: states become frames here."""
     dataset = trials.dataset
-    size = min(agent.model.config.model.image_size, max(dataset.frame_shape))
+    size = dataset.size_for(agent.model.config.model.image_size)
     goals = dataset.frames(trials.rows + trials.offset, size)
     agent.reset(budget)
 

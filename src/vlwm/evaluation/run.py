@@ -51,7 +51,7 @@ def evaluate(
     `budget` is a number of steps, or a multiple of the offset such as "2x". `settings` are those of
     `TrialConfig` and of the planners. `data` defaults to a run's own, or else to fresh episodes.
     """
-    config = TrialConfig(**{name: settings.pop(name) for name in TrialConfig().flat() if name in settings})
+    config = TrialConfig.taken_from(settings)
     budgets = {offset: _budget_steps(budget, offset) for offset in offsets}
     distributed.start()
     loaded = checkpoint.load(model, device)

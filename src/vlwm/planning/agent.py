@@ -47,11 +47,9 @@ class Agent:
         require(seed >= 0, f"seed is {seed}; choose 0 or more.")
         dtype = resolve_dtype(Hardware(precision=precision).precision, model.device)
         self.model, self.seed = model, seed
-        unknown = settings.keys() - model.config.plan.flat() - model.config.guided.flat().keys()
-        require(not unknown, f"Unknown setting: {', '.join(sorted(unknown))}.")
+        config = model.config.updated(**settings)
         unused = settings.keys() - search_settings(model, name).flat()
         require(not unused, f"Planner {name} has no setting {', '.join(sorted(unused))}; name another planner.")
-        config = model.config.updated(**settings)
         self.planner: Planner
         if name == "guided":
             self.planner = GuidedPlanner(model, dtype, cuda_graphs, config.guided)

@@ -40,7 +40,9 @@ class Muon(torch.optim.Optimizer):
             weights, rate = group["params"], group["lr"]
             gradients = torch.stack([weight.grad for weight in weights])
             state = self.state[weights[0]]
-            state["momentum"] = state.get("momentum", torch.zeros_like(gradients)).lerp_(gradients, 1 - self.MOMENTUM)
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            state["momentum"].lerp_(gradients, 1 - self.MOMENTUM)
             steps = self._orthogonalised(gradients.lerp_(state["momentum"], self.MOMENTUM))
             for weight, step in zip(weights, steps, strict=True):
                 weight.mul_(1 - rate * group["weight_decay"]).sub_(step, alpha=0.2 * rate * max(step.shape) ** 0.5)

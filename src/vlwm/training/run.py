@@ -38,7 +38,7 @@ def train(
 
     `settings` change the preset by name, as in `steps=500`; those of `Hardware` may be among them.
     """
-    hardware = Hardware(**{name: settings.pop(name) for name in Hardware().flat() if name in settings})
+    hardware = Hardware.taken_from(settings)
     distributed.start()
     device = resolve_device(hardware.device)
     preset = preset or default_preset(device.type)
