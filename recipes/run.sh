@@ -85,6 +85,7 @@ small() {
         variant pusht lewm "${fast[@]}" --method lewm
         variant pusht one-mode "${fast[@]}" --modes 1
         variant pusht conv "${fast[@]}" --encoder conv --batch-size 64 --learning-rate 3e-3
+        for name in base conv; do vlwm probe "$WORK/pusht-$name" >"results/small/pusht-$name/probes.txt"; done
         ;;
     cube) local usual=("$D/cube.h5") ;;
     esac
