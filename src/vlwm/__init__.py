@@ -36,7 +36,11 @@ _HOMES = {
     "evaluate": "evaluation",
     "load": "checkpoint",
     "open_dataset": "datasets",
-    "probe": "probing",
+    "probe": "analysis.probing",
+    "drift": "analysis.drift",
+    "imagine": "analysis.imagination",
+    "load_decoder": "analysis.decoding",
+    "reproduce": "study.run",
     "train": "training",
     "write_report": "report.page",
 }

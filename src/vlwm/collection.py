@@ -17,9 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import loky
 import numpy as np
-import torch
 
 from vlwm import distributed
 from vlwm.config import CollectConfig
@@ -30,6 +28,7 @@ from vlwm.errors import require
 from vlwm.files import differences, read_json, replacing, write_json
 from vlwm.tasks import get_task
 from vlwm.tasks.base import Demonstrator, Trajectory
+from vlwm.workers import own_cores, worker_pool
 
 _BLOCK_STRIDE = 5
 _SECONDS_WORTH_A_POOL = 6  # workers take about two to start
@@ -140,8 +139,7 @@ def _demonstrator(job: _Job) -> Demonstrator:
 
 def _record_all(job: _Job, batches: dict[Path, range], workers: int) -> Iterator[int]:
     """Record the batches, and yield the size of each once it is on disk. 0 `workers` takes what pays."""
-    cores = max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-    worth_a_pool = workers > 1
+    cores, worth_a_pool = own_cores(), workers > 1
     while batches and not (worth_a_pool and len(batches) > 1):
         path, began = next(iter(batches)), time.monotonic()
         yield job.record(path, batches.pop(path))
@@ -149,19 +147,9 @@ def _record_all(job: _Job, batches: dict[Path, range], workers: int) -> Iterator
         worth_a_pool |= workers == 0 and cores > 1 and time_left > _SECONDS_WORTH_A_POOL
     if not batches:
         return
-    # Idle workers time out, so those orphaned by kill -9 do not linger.
-    pool = loky.ProcessPoolExecutor(
-        min(workers or cores, len(batches)),
-        timeout=5,
-        initializer=torch.set_num_threads,
-        initargs=(1,),
-        env={"LP_NUM_THREADS": "0"},
-    )
-    try:
+    with worker_pool(min(workers or cores, len(batches))) as pool:
         futures = [pool.submit(job.record, path, episodes) for path, episodes in batches.items()]
         yield from (future.result() for future in as_completed(futures))
-    finally:
-        pool.shutdown(kill_workers=True)
 
 
 def _recipe_of(path: Path) -> dict[str, Any]:

@@ -70,9 +70,12 @@ class ModelConfig(Settings):
     """The architecture. Defaults are the paper's (App. C)."""
 
     method: Literal["vlwm", "lewm"] = setting("vlwm", "Variable-length predictor, or the one-step baseline.")
-    encoder: Literal["vit", "conv", "parts"] = setting(
-        "vit", "ViT-Tiny; a small convolutional network; or, for a fixed camera, moments of the moving parts."
+    encoder: Literal["vit", "conv", "parts", "backbone"] = setting(
+        "vit",
+        "ViT-Tiny; a small convolutional network; for a fixed camera, moments of the moving parts; "
+        "or a head on a frozen pretrained network.",
     )
+    backbone: str = setting("facebook/dinov2-small", "That network's hub id or folder. Implies --encoder backbone.")
     image_size: int = setting(224, "Side in pixels to which the model resizes every frame.", 16, 1024)
     latent_dim: int = setting(192, "Size of a latent state.", 2, 4096)
     channels: int = setting(16, "Width of the conv encoder's first layer.", 1, 512)
@@ -91,7 +94,7 @@ class ModelConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        multiple = {"vit": 14, "conv": 8, "parts": 1}[self.encoder]
+        multiple = {"vit": 14, "conv": 8}.get(self.encoder, 1)
         require(
             self.image_size % multiple == 0,
             f"image_size is {self.image_size}; the {self.encoder} encoder needs a multiple of {multiple}.",
@@ -227,6 +230,7 @@ class Hardware(Settings):
     device: str = setting("auto", "cpu, cuda, cuda:N or mps; auto takes the best present.")
     precision: Precision = setting("auto", "auto takes bfloat16 where the hardware is fast at it.")
     cache_gb: float = setting(2.0, "Memory for training frames; those that do not fit are streamed.", 0)
+    compile: bool = setting(False, "Compile the ViT's layers first, which pays on a GPU. It needs a C compiler.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -240,6 +244,37 @@ class CollectConfig(Settings):
         "all", "Store every frame, every fifth, or none. Missing frames are drawn from the states on use."
     )
     pace: float = setting(1.0, "Above 1, each episode runs up to this many times faster than usual.", 1, 10)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadConfig(Settings):
+    """Which columns of a dataset to read, where it leaves a doubt."""
+
+    camera: str = setting("", "The column of frames, or the end of its name; needed if there are several.")
+    action_column: str = setting("", "The column of actions, if it is not called action or actions.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderConfig(Settings):
+    """The decoder that shows latents as pictures."""
+
+    decoder_steps: int = setting(1500, "Updates that fit the decoder.", 1)
+    decoder_size: int = setting(64, "Side of its pictures in pixels; a multiple of 8.", 8, 256)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.decoder_size % 8 == 0, f"decoder_size is {self.decoder_size}; choose a multiple of 8.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyConfig(Settings):
+    """How much of the paper's study is run, and by how many processes."""
+
+    seeds: int = setting(0, "Training seeds for every task; 0 takes the preset's. More can be added later.", 0, 100)
+    trials: int = setting(0, "Test trials in a cell; 0 takes the preset's.", 0, 100_000)
+    workers: int = setting(0, "Runs at a time; 0 takes one a core, or three on a GPU.", 0, 1024)
+    estimate: bool = setting(True, "First time a sample of the work, and say how long all of it will take.")
+    dry_run: bool = setting(False, "Say how long it will take, and stop.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,10 @@ SPEAKS = os.environ.get("RANK", "0") == "0"
 _console = Console(stderr=True, quiet=not SPEAKS, markup=False, highlight=False, emoji=False)
 
 
+def silence() -> None:
+    _console.quiet = True
+
+
 def note(message: str) -> None:
     _console.print(message, soft_wrap=True)
 

@@ -1,10 +1,25 @@
 """The error that stands for a user's mistake, as opposed to a bug."""
 
+from importlib import import_module
+from typing import Any
+
 
 class VlwmError(ValueError):
     """Bad input or an impossible setting. The message names the cause; the CLI prints it alone."""
 
 
-def require(condition: object, message: str) -> None:
+class TrainingFailed(VlwmError):
+    """The loss diverged or the encoder collapsed."""
+
+
+def require(condition: object, message: str, error: type[VlwmError] = VlwmError) -> None:
     if not condition:
-        raise VlwmError(message)
+        raise error(message)
+
+
+def optional_import(module: str, extra: str) -> Any:
+    """A library that comes with one of the package's extras."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise VlwmError(f'This needs {error.name}; run: pip install "vlwm[{extra}]"') from None

@@ -1,7 +1,9 @@
 """Writes that a crash cannot leave half done, and one writer to a folder."""
 
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -60,7 +62,11 @@ def read_json(path: Path) -> Any:
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
-    lines = path.read_bytes().splitlines() if path.exists() else []
+    content = path.read_bytes() if path.exists() else b""
+    try:
+        lines = (gzip.decompress(content) if path.suffix == ".gz" else content).splitlines()
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise VlwmError(f"{path} is damaged: {error}.") from None
     return [_parse(line, f"{path}, line {n},") for n, line in enumerate(lines, 1) if line.strip()]
 
 

@@ -60,7 +60,7 @@ def evaluate(
     agents = [make_agent(name, **own) for name, own in _settings_by_planner(loaded, names, settings).items()]
     policies: dict[str, Agent | None] = {agent.planner.label: agent for agent in agents}
     policies |= dict.fromkeys(name for name in CONTROLS if controls or name in planners)
-    dataset = default_dataset(model, loaded, data, config)
+    dataset = default_dataset(model, loaded, data, config, {})
     if dataset.simulated is None:
         raise VlwmError(f"{dataset.name} has no states of a built-in task, so its trials cannot be restored.")
     task = get_task(dataset.simulated.task)

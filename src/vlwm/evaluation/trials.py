@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Trials:
 
 
 def default_dataset(
-    name: str | os.PathLike[str], model: WorldModel, data: DataLike | None, config: TrialConfig
+    name: str | os.PathLike[str], model: WorldModel, data: DataLike | None, config: TrialConfig, reading: dict[str, Any]
 ) -> Dataset:
     """`data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
     task = model.provenance.task

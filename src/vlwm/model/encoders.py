@@ -1,5 +1,6 @@
 """Encoders: uint8 frames (N, size, size, 3) to latents (N, D)."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -7,7 +8,11 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from vlwm.config import ModelConfig
-from vlwm.model.layers import EVERY, Block, Projector
+from vlwm.model.layers import Block, Projector
+
+Statistics = tuple[Sequence[float], Sequence[float]]
+"""The mean and the deviation of red, green and blue."""
+IMAGENET: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Encoder(nn.Module):
@@ -16,9 +21,9 @@ class Encoder(nn.Module):
     pixel_scale: Tensor
     pixel_shift: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, statistics: Statistics = IMAGENET) -> None:
         super().__init__()
-        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])  # ImageNet's
+        mean, std = torch.tensor(statistics)
         self.register_buffer("pixel_scale", 1 / (255 * std), persistent=False)
         self.register_buffer("pixel_shift", -mean / std, persistent=False)
 
@@ -49,6 +54,11 @@ class ViTEncoder(Encoder):
             elif name.endswith("bias"):
                 nn.init.zeros_(parameter)
         self.projector = Projector(self.WIDTH, config.projector_dim, config.latent_dim)
+        self.training_layer: Callable[..., tuple[Tensor, Tensor]] = Block.forward
+
+    def compile_layers(self) -> None:
+        """One compiled function serves every layer. Only training uses it, since its batches have one shape."""
+        self.training_layer = torch.compile(Block.forward, dynamic=False)
 
     def forward(self, frames: Tensor) -> Tensor:
         # A CPU is quicker on a few frames at a time, whose activations stay in cache.
@@ -65,8 +75,10 @@ class ViTEncoder(Encoder):
         patches = self.patches(self.normalised(frames)).flatten(2).mT
         x = torch.cat([self.class_token.expand(len(frames), -1, -1), patches], 1) + self.positions
         x = x.to(next(self.blocks.parameters()).dtype)  # planning may narrow the blocks
-        for block in self.blocks:
-            x, _ = block(x, read=slice(0, 1) if block is self.blocks[-1] else EVERY)
+        layer = self.training_layer if torch.is_grad_enabled() else Block.forward
+        for block in self.blocks[:-1]:
+            x, _ = layer(block, x)
+        x, _ = self.blocks[-1](x, read=slice(0, 1))
         return self.norm(x[:, 0].float())
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from vlwm.config import RunConfig
 from vlwm.errors import require
 from vlwm.images import resize
+from vlwm.model.backbone import BackboneEncoder
 from vlwm.model.encoders import ConvEncoder, ViTEncoder
 from vlwm.model.guide import Guide
 from vlwm.model.lewm import OneStepPredictor
@@ -17,7 +18,7 @@ from vlwm.model.predictor import Context, TokenPredictor
 
 Array = np.ndarray | Tensor
 _PIXELS_PER_PASS = {"cpu": 1 << 19}
-_ENCODERS = {"vit": ViTEncoder, "conv": ConvEncoder, "parts": PartsEncoder}
+_ENCODERS = {"vit": ViTEncoder, "conv": ConvEncoder, "parts": PartsEncoder, "backbone": BackboneEncoder}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,20 @@ from vlwm.report.tables import Table
 _CONTROL_STYLES = dict(zip(CONTROLS, (":", "-.", "--"), strict=True))
 
 
+def verbatim(text: str) -> str:
+    """Matplotlib would read dollar signs as mathematics, and hide a label that starts with an underscore."""
+    return text.replace("$", r"\$").replace("_", "\u200b_")
+
+
+def colours(labels: Sequence[str]) -> dict[str, str]:
+    return {label: f"C{i}" for i, label in enumerate(dict.fromkeys(labels))}
+
+
+def quarter_points(blocks: int) -> np.ndarray:
+    """0, then the distinct whole blocks at each quarter of the way."""
+    return np.unique(np.linspace(0, blocks, 5).round().astype(int))
+
+
 def success_figure(table: Table) -> Figure:
     figure = Figure((7, 4), layout="constrained")
     axes = figure.subplots()
@@ -22,7 +36,7 @@ def success_figure(table: Table) -> Figure:
             axes.plot(offsets, share, _CONTROL_STYLES[label], marker=".", color="0.5", label=label)
         elif label != "solved at the start":
             errors = np.maximum([share - low, high - share], 0)
-            axes.errorbar(offsets, share, errors, marker="o", capsize=3, label=label.replace("$", r"\$"))
+            axes.errorbar(offsets, share, errors, marker="o", capsize=3, label=verbatim(label))
     axes.set(xlabel="goal offset (steps)", ylabel="success (%)", ylim=(-3, 103), xticks=table.offsets)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
     return figure

@@ -3,94 +3,122 @@
 import base64
 import io
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
+import matplotlib
 from matplotlib.figure import Figure
 
 from vlwm import records
 from vlwm.errors import require
-from vlwm.files import read_json, read_rows, write_text
-from vlwm.records import Outcome
+from vlwm.files import write_text
+from vlwm.report import latents, pictures
+from vlwm.report.export import export as export_sections
 from vlwm.report.figures import learning_figure, success_figure
-from vlwm.report.tables import Table, make_tables
+from vlwm.report.items import Cell, Item, Plot, Row, Section, Sheet
+from vlwm.report.runs import RunFiles, name_models
+from vlwm.report.statistics import paired
+from vlwm.report.tables import Rows, Table, grouped, make_tables
 
-_MOST_ANIMATIONS = 48
-
-
-@dataclass(frozen=True)
-class _Run:
-    folder: Path
-    settings: dict[str, Any]
-    metrics: list[dict[str, Any]]
-    outcomes: list[Outcome]
-
-    @property
-    def name(self) -> str:
-        return self.folder.resolve().name
+PathLike = str | os.PathLike[str]
+TRIAL_NOTE = (
+    "A trial starts at a recorded frame. Its goal is the frame offset steps later, and it succeeds if the goal holds "
+    "after any step of the budget. Under each rate stand its 95% interval and its count. The controls are random "
+    "actions, doing nothing, and a replay of the recorded actions."
+)
+PAIRED_NOTE = "Points of success gained on identical trials, with the 95% interval and a two-sided test."
 
 
-def write_report(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
-    """Write the page, by default as `report.html` in the first folder."""
-    runs = [_read_run(Path(folder)) for folder in folders]
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("vlwm.report", ""), autoescape=True)
-    page = environment.get_template("page.html").render(
-        title=", ".join(run.name for run in runs),
-        tables=[(table, _svg(success_figure(table))) for table in _tables(runs)],
-        runs=[(run, _svg(learning_figure(run.metrics)) if run.metrics else None, _animations(run)) for run in runs],
-    )
+def write_report(*folders: PathLike, out: PathLike | None = None, export: PathLike | None = None) -> Path:
+    """Write the page, by default as `report.html` in the first folder, and its tables and figures to `export`."""
+    runs = _read(folders)
     path = Path(out) if out else runs[0].folder / records.REPORT
+    return write_page(", ".join(run.name for run in runs), list(_sections(runs)), path, export)
+
+
+def read_tables(*folders: PathLike) -> list[Table]:
+    runs = _read(folders)
+    return make_tables([outcome for run in runs for outcome in run.outcomes], name_models(runs))
+
+
+def write_page(title: str, sections: Sequence[Section], path: Path, export: PathLike | None) -> Path:
+    sections = [section for section in sections if section.items]
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("vlwm.report", ""), autoescape=True)
+    environment.filters |= {"svg": _svg, "uri": _uri}
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, page)
+    write_text(path, environment.get_template("page.html").render(title=title, sections=sections))
+    if export:
+        export_sections(sections, Path(export))
     return path
 
 
-def read_tables(*folders: str | os.PathLike[str]) -> list[Table]:
-    return _tables([_read_run(Path(folder)) for folder in folders])
+def settings_sheet(title: str, runs: dict[str, RunFiles]) -> Sheet:
+    names = next(iter(runs.values())).settings
+    rows = {name: [Cell(str(run.settings.get(name, ""))) for run in runs.values()] for name in names}
+    return Sheet(title, list(runs), rows, folded=True)
 
 
-def _tables(runs: Sequence[_Run]) -> list[Table]:
-    """Runs that differ only in seed are pooled. Other models that share a method are told apart by folder."""
-    recipes: dict[tuple[str, str], dict[str, list[tuple[str, str]]]] = {}
+def _read(folders: Sequence[PathLike]) -> list[RunFiles]:
+    require(folders, "Give at least one run folder to report on.")
+    runs = [RunFiles.read(folder) for folder in {Path(f).resolve(): Path(f) for f in folders}.values()]
     for run in runs:
-        for task, method, model in dict.fromkeys((o.task, o.method, o.model) for o in run.outcomes):
-            recipe = repr(run.settings | {"seed": None}) if run.settings else model
-            recipes.setdefault((task, method), {}).setdefault(recipe, []).append((run.name, model))
-    names: dict[str, str] = {}
-    for (_, method), groups in recipes.items():
-        firsts = [members[0][0] for members in groups.values()]
-        for members in groups.values():
-            folder, first_model = members[0]
-            name = method if len(groups) == 1 else folder if firsts.count(folder) == 1 else f"{folder} {first_model}"
-            models = {model for _, model in members}
-            names |= dict.fromkeys(models, name if len(models) == 1 else f"{name} ({len(models)} seeds)")
-    return make_tables([outcome for run in runs for outcome in run.outcomes], names)
+        require(run.metrics or run.models, f"{run.folder} has no {records.OUTCOMES} or {records.METRICS} to report on.")
+    return runs
 
 
-def _read_run(folder: Path) -> _Run:
-    metrics, outcomes = read_rows(folder / records.METRICS), records.read_outcomes(folder)
-    require(metrics or outcomes, f"{folder} has no {records.OUTCOMES} or {records.METRICS} to report on.")
-    settings = {}
-    if (folder / records.CONFIG).exists():
-        config = read_json(folder / records.CONFIG)
-        settings = config["settings"] | {"data": " ".join(item["fingerprint"] for item in config["data"])}
-    return _Run(folder, settings, metrics, outcomes)
+def _sections(runs: Sequence[RunFiles]) -> Iterator[Section]:
+    names = name_models(runs)
+    for i, table in enumerate(make_tables([outcome for run in runs for outcome in run.outcomes], names)):
+        yield Section(table.title, "" if i else TRIAL_NOTE, _success_items(table))
+    imagined = pictures.imagined_by_stretches(runs, names)
+    rows = [row for models in imagined for row in pictures.imagined_rows("Imagined", models)]
+    yield Section("Imagined rollouts", pictures.IMAGINED_NOTE, rows)
+    maps = [plot for models in imagined for plot in pictures.cost_plots(models)]
+    yield Section("The cost over the room", pictures.COST_NOTE, [Row(maps, 24)] if maps else [])
+    for group in latents.comparable([row for run in runs for row in run.drift]):
+        plot = Row([latents.drift_plot("Drift", group, names)], 24)
+        yield Section("Drift", latents.DRIFT_NOTE, [plot, latents.drift_sheet("Drift", group, names)])
+    probes = latents.comparable([row for run in runs for row in run.probes])
+    yield Section("Probes", latents.PROBE_NOTE, [latents.probe_sheet("Probes", group, names) for group in probes])
+    for run in runs:
+        if animations := pictures.trial_animations(run, run.outcomes):
+            yield Section(f"Trials: {run.name}", pictures.TRIALS_NOTE, [Row(animations, 13)])
+        if run.metrics:
+            curves = Plot(f"Learning curves, {run.name}", learning_figure(run.metrics))
+            yield Section(f"Learning: {run.name}", "", [curves, settings_sheet(f"Settings, {run.name}", {"": run})])
 
 
-def _animations(run: _Run) -> list[tuple[Outcome, str]]:
-    files = {path.name: path for path in (run.folder / records.ANIMATIONS).glob("*.webp")}
-    shown = [(o, files[name]) for o in run.outcomes if (name := records.animation_name(o)) in files]
-    return [(outcome, _uri("image/webp", path.read_bytes())) for outcome, path in shown[:_MOST_ANIMATIONS]]
+def _success_items(table: Table) -> list[Item]:
+    columns = [f"offset {offset}" for offset in table.offsets]
+
+    def sheet(title: str, rows: Rows, folded: bool) -> Sheet:
+        cells = {label: [Cell.of_rate(r[o]) if o in r else None for o in table.offsets] for label, r in rows.items()}
+        return Sheet(title, columns, cells, folded=folded)
+
+    items: list[Item] = [Plot(f"Success, {table.title}", success_figure(table))]
+    items.append(sheet(f"Success, {table.title}", table.success, False))
+    agents = {label: rows for label, rows in table.outcomes.items() if label not in records.CONTROLS}
+    # Rows are compared with the baseline if it is there, and a lone planner with chance.
+    preferred = [label for label, rows in agents.items() if rows[0].method == "lewm"] + list(agents)
+    reference = preferred[0] if len(agents) > 1 else "random"
+    if agents and reference in table.outcomes:
+        cells = {label: grouped(table.outcomes[label], lambda o: o.offset) for label in [*agents, reference]}
+        base = cells.pop(reference)
+        gains = {
+            label: [Cell.of_difference(paired(own[o], base[o])) if o in own and o in base else None for o in table.offsets]
+            for label, own in cells.items()
+        }
+        items.append(Sheet(f"Gain over {reference}", columns, gains, PAIRED_NOTE))
+    return items + [sheet(heading, rows, True) for heading, rows in table.details.items()]
 
 
 def _svg(figure: Figure) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return _uri("image/svg+xml", buffer.getvalue())
+    with matplotlib.rc_context({"svg.hashsalt": "vlwm"}):  # so that the same results give the same page
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return _uri(buffer.getvalue(), "image/svg+xml")
 
 
-def _uri(kind: str, content: bytes) -> str:
+def _uri(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -13,6 +13,7 @@ from vlwm.records import CONTROLS, Outcome
 from vlwm.report.statistics import Rate, rate
 
 Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 Rows = dict[str, dict[int, Rate]]
 """Rates by row label and offset."""
 
@@ -24,12 +25,14 @@ class Table:
     success: Rows
     details: dict[str, Rows]
     """Further measures of the same trials, by heading."""
+    outcomes: dict[str, list[Outcome]]
+    """The trials behind each row."""
 
 
-def grouped(outcomes: Iterable[Outcome], key: Callable[[Outcome], Key]) -> dict[Key, list[Outcome]]:
+def grouped(items: Iterable[Value], key: Callable[[Value], Key]) -> dict[Key, list[Value]]:
     groups = defaultdict(list)
-    for outcome in outcomes:
-        groups[key(outcome)].append(outcome)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 
@@ -77,7 +80,7 @@ def _table(title: str, outcomes: list[Outcome], names: dict[str, str]) -> Table:
         return o.planner if o.planner in CONTROLS else f"{names.get(o.model, o.method)} {o.planner}"
 
     # Controls do not depend on the model, and a run may be listed twice: count each trial once.
-    distinct = {(o.planner, o.planner in CONTROLS or o.model, o.offset, o.episode, o.start): o for o in outcomes}
+    distinct = {(o.planner, o.planner in CONTROLS or o.model, o.trial): o for o in outcomes}
     ordered = sorted(distinct.values(), key=lambda o: o.planner in CONTROLS)
 
     def rates(chosen: Iterable[Outcome], measure: str, name: Callable[[Outcome], str] = label) -> Rows:
@@ -86,7 +89,7 @@ def _table(title: str, outcomes: list[Outcome], names: dict[str, str]) -> Table:
             for row, rows in grouped(chosen, name).items()
         }
 
-    trials = {(o.offset, o.episode, o.start): o for o in ordered}.values()
+    trials = {o.trial: o for o in ordered}.values()
     success = rates(ordered, "success") | rates(trials, "solved_at_start", lambda o: "solved at the start")
     details = {}
     if any(o.solved_at_start for o in trials):
@@ -94,4 +97,4 @@ def _table(title: str, outcomes: list[Outcome], names: dict[str, str]) -> Table:
     details["Goal still held at the end"] = rates(ordered, "held_at_end")
     if ordered[0].object_success is not None:
         details["Success by the block alone"] = rates(ordered, "object_success")
-    return Table(title, sorted({o.offset for o in outcomes}), success, details)
+    return Table(title, sorted({o.offset for o in outcomes}), success, details, grouped(ordered, label))

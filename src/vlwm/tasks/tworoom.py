@@ -16,17 +16,30 @@ GOAL_RADIUS = 16
 MAX_STEPS = 100
 ACTION_NOISE = 2.0
 MIN_PATH = 125
+_FLOOR = 21, 203
 _GLOW_RADIUS = 24  # beyond it the dot changes a pixel by less than one level
 
 
 def move(positions: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    moved = np.clip(positions + SPEED * np.clip(actions, -1, 1), 21, 203).astype(np.float32)
+    moved = np.clip(positions + SPEED * np.clip(actions, -1, 1), *_FLOOR).astype(np.float32)
     x, y = moved.T
     beside_wall = (y < 33.25) | (y > 64.75)
     from_left = positions[:, 0] < DOOR[0]
     x[beside_wall & from_left & (x > 100)] = 99.5
     x[beside_wall & ~from_left & (x < 124)] = 124.5
     return moved
+
+
+def floor_grid(side: int) -> np.ndarray:
+    """(side, side, 2) evenly spaced positions, as they lie in the picture; NaN where the dot cannot be."""
+    places = np.stack(np.meshgrid(*[np.linspace(*_FLOOR, side, dtype=np.float32)] * 2), -1)
+    pushed_out = (move(places.reshape(-1, 2), np.zeros(2)).reshape(places.shape) != places).any(-1)
+    return np.where(pushed_out[..., None], np.nan, places)
+
+
+def grid_place(position: np.ndarray, side: int) -> np.ndarray:
+    """The column and row of `position` in `floor_grid`."""
+    return np.interp(position, _FLOOR, (0, side - 1))
 
 
 class _Dots:

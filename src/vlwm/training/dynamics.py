@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from vlwm import distributed
 from vlwm.data.corpus import Batch, Segments
-from vlwm.errors import require
+from vlwm.errors import TrainingFailed, require
 from vlwm.model.lewm import OneStepPredictor
 from vlwm.model.predictor import TokenPredictor
 from vlwm.model.world_model import WorldModel
 from vlwm.objectives.prediction import curriculum_stage, jump_errors, masked_errors, step_errors
 from vlwm.objectives.sigreg import effective_rank, sigreg
+from vlwm.training.inputs import Inputs
 from vlwm.training.latents import LatentTable
 from vlwm.training.loop import Stage
 
@@ -25,10 +26,12 @@ class DynamicsStage(Stage):
     name = "dynamics"
     shards = True
 
-    def __init__(self, model: WorldModel, train: Segments, validation: Segments, frozen: LatentTable | None) -> None:
+    def __init__(
+        self, model: WorldModel, train: Segments, validation: Segments, inputs: Inputs, frozen: LatentTable | None
+    ) -> None:
         """With the latents of a `frozen` encoder, only the predictor learns."""
         super().__init__(model)
-        self.train, self.objective, self.frozen = train, model.config.objective, frozen
+        self.train, self.objective, self.inputs, self.frozen = train, model.config.objective, inputs, frozen
         self.validation_batch = validation.batch(
             validation.sample(0, min(2 * self.optim.batch_size, len(validation)), seed=0)
         )
@@ -43,13 +46,18 @@ class DynamicsStage(Stage):
         self.loader = None if frozen or model.device.type == "cpu" else ThreadPoolExecutor(1)
         self.ahead: dict[int, Future[tuple[Batch, Tensor]]] = {}
 
+    def begin(self) -> None:
+        self.inputs.calibrate()
+        if self.averages:
+            self.helpers.load_state_dict(self.model.encoder.state_dict())
+
     def _batch(self, update: int) -> Batch:
         starts = self.train.sample(update - 1, self.optim.batch_size, self.optim.seed)
         return self.train.batch(distributed.share(starts))
 
     def _load(self, update: int) -> tuple[Batch, Tensor]:
         batch = self._batch(update)
-        return batch, self.train.corpus.frames(batch.rows.ravel())
+        return batch, self.inputs[batch.rows.ravel()]
 
     def losses(self, update: int) -> dict[str, Tensor]:
         self.rng.manual_seed(self.seed(update))  # for the draws that all ranks must agree on
@@ -94,7 +102,7 @@ class DynamicsStage(Stage):
         model, batch = self.model, self.validation_batch
         horizon = min(model.config.model.max_jump, self.train.frames - 1)
         rows = batch.rows[:, : horizon + 1]
-        latents = self.frozen[rows] if self.frozen else model.encode(self.train.corpus.frames(rows))
+        latents = self.frozen[rows] if self.frozen else self.inputs.latents(rows)
         predicted = model.predict(latents[:, :1], batch.actions[:, : horizon * model.frameskip])
         variance = latents.flatten(0, 1).var(0).mean()
         spread = variance.sqrt().item()
@@ -103,6 +111,7 @@ class DynamicsStage(Stage):
             spread > COLLAPSED_STD or update < max(500, self.steps // 4),
             f"The encoder has collapsed: by update {update} all frames give nearly one latent. Check that the "
             "frames differ, then train to a new --out with a higher --sigreg-weight or lower --learning-rate.",
+            TrainingFailed,
         )
         errors = masked_errors(predicted, latents[:, 1:], batch.real[:, 1 : horizon + 1])
         return {

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from vlwm import distributed, records
 from vlwm.config import OptimConfig
 from vlwm.console import ProgressBar, note
-from vlwm.errors import VlwmError, require
+from vlwm.errors import TrainingFailed, VlwmError, require
 from vlwm.files import replacing, write_rows
 from vlwm.model.world_model import WorldModel
 from vlwm.training.optimiser import Optimiser, learning_rate
@@ -75,6 +75,8 @@ class Trainer:
     def __init__(self, model: WorldModel, folder: Path, dtype: torch.dtype) -> None:
         self.model, self.folder, self.dtype = model, folder, dtype
         self.metrics: list[dict[str, Any]] = []
+        self.norms: list[Tensor] = []
+        """The gradient norm of each update since the last report."""
 
     def run(self, stages: Sequence[Stage]) -> None:
         saved = self._load()
@@ -82,6 +84,7 @@ class Trainer:
         if saved:
             self.model.load_state_dict(saved["model"])
             self.metrics = saved["metrics"]
+            self.norms = list(torch.tensor(saved.get("norms", []), device=self.model.device))
             note(f"Resuming the {saved['stage']} stage after update {saved['update']}.")
         for stage in stages[names.index(saved["stage"]) if saved else 0 :]:
             try:
@@ -106,6 +109,7 @@ class Trainer:
             line = bar.add_task(stage.name, total=stage.steps, completed=done)
             for update in range(done + 1, stage.steps + 1):
                 losses = update_weights(update)
+                self.norms.append(losses["gradient_norm"])
                 reports = update % math.ceil(stage.steps / REPORTS_PER_STAGE) == 0 or update == stage.steps
                 due = update == stage.steps or time.monotonic() - last_save > SECONDS_BETWEEN_SAVES
                 saves = due and distributed.rank() == 0
@@ -115,6 +119,7 @@ class Trainer:
                         losses["gradient_norm"].isfinite() and losses["loss"].isfinite(),
                         f"The {stage.name} loss is not finite at update {update}. Train to a new --out with "
                         "a lower --learning-rate or --precision float32.",
+                        TrainingFailed,
                     )
                 if update == stage.steps:
                     stage.finish()
@@ -164,6 +169,8 @@ class Trainer:
             measures = stage.validate(update)
         stage.trained.train()
         row = {"stage": stage.name, "update": update, **{k: v.item() for k, v in losses.items()}, **measures}
+        norms, self.norms = torch.stack(self.norms), []
+        row |= {"gradient_median": norms.median().item(), "gradient_peak": norms.max().item()}
         self.metrics.append(row)
         if distributed.rank() == 0:
             write_rows(self.folder / records.METRICS, self.metrics)
@@ -177,6 +184,7 @@ class Trainer:
             "helpers": stage.helpers.state_dict(),
             "optimiser": optimiser.state_dict(),
             "metrics": self.metrics,
+            "norms": [norm.item() for norm in self.norms],
         }
         with replacing(self.folder / records.RESUME) as scratch, scratch.open("wb") as file:
             torch.save(state, file)

@@ -2,23 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 
-from vlwm import checkpoint
-from vlwm.config import TrialConfig
+from vlwm import records
+from vlwm.analysis.subject import Subject
 from vlwm.data.dataset import Dataset
 from vlwm.data.hdf5 import read_column
-from vlwm.data.split import episode_keys
 from vlwm.datasets import DataLike
 from vlwm.errors import require
-from vlwm.evaluation.trials import default_dataset
-from vlwm.model.world_model import WorldModel
 from vlwm.tasks import get_task
-
-_FRAMES_PER_PASS = 512
 
 
 @dataclass(frozen=True)
@@ -36,27 +32,30 @@ def probe(
     *,
     columns: Sequence[str] = (),
     frames: int = 10_000,
+    out: str | os.PathLike[str] | None = None,
     device: str = "auto",
+    **reading: Any,
 ) -> list[Probe]:
     """Fit least squares from latents to each numeric column, or by default to the task's quantities.
 
     Up to `frames` frames fit the probes, and a quarter as many test them, from episodes that neither the
-    probes nor the model learned from.
+    probes nor the model learned from. Rows are added to the folder `out`, if given.
     """
     require(frames >= 8, f"frames is {frames}; choose 8 or more.")
-    loaded = checkpoint.load(model, device)
-    dataset = default_dataset(model, loaded, data, TrialConfig())
-    quantities = _quantities(dataset, columns)
-    keys = episode_keys(dataset)
-    unseen = np.setdiff1d(keys, np.append(loaded.provenance.train_keys, loaded.provenance.validation_keys))
-    tested = np.isin(keys, unseen[: max(1, len(np.unique(keys)) // 5)])
-    require(
-        0 < tested.sum() < len(keys),
-        f"{dataset.name} needs episodes to fit on, and held-out ones to test on.",
-    )
-    fit_rows, test_rows = _rows(dataset, ~tested, frames), _rows(dataset, tested, frames // 4)
-    fit, test = _latents(loaded, dataset, fit_rows), _latents(loaded, dataset, test_rows)
-    return [_score(name, fit, values[fit_rows], test, values[test_rows]) for name, values in quantities.items()]
+    subject = Subject.open(model, data, device, reading)
+    quantities = _quantities(subject.dataset, columns)
+    fit_rows, test_rows = subject.rows(~subject.tested, frames), subject.rows(subject.tested, frames // 4)
+    fit, test = (_with_intercept(subject.latents(rows).cpu().numpy()) for rows in (fit_rows, test_rows))
+    origins, groups, counts = np.unique(subject.origins(test_rows), return_inverse=True, return_counts=True)
+    probes, saved = [], []
+    for name, values in quantities.items():
+        errors, correlation = _score(name, fit, values[fit_rows], test, values[test_rows])
+        probes.append(Probe(name, float(errors.mean()), correlation, len(test)))
+        means = [float(f"{mean:.4g}") for mean in np.bincount(groups, errors) / counts]
+        saved.append(asdict(probes[-1]) | {"origins": origins.tolist(), "counts": counts.tolist(), "errors": means})
+    if out:
+        subject.save(Path(out) / records.PROBES, saved, "quantity")
+    return probes
 
 
 def _quantities(dataset: Dataset, columns: Sequence[str]) -> dict[str, np.ndarray]:
@@ -75,28 +74,17 @@ def _quantities(dataset: Dataset, columns: Sequence[str]) -> dict[str, np.ndarra
     return quantities
 
 
-def _rows(dataset: Dataset, episodes: np.ndarray, count: int) -> np.ndarray:
-    rows = np.concatenate([dataset[i].rows[:: dataset.frame_stride] for i in np.flatnonzero(episodes).tolist()])
-    return np.sort(np.random.default_rng(0).permutation(rows)[:count])
+def _with_intercept(latents: np.ndarray) -> np.ndarray:
+    return np.column_stack([latents, np.ones(len(latents))])
 
 
-def _latents(model: WorldModel, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """With a constant last, for the intercept."""
-    size = dataset.size_for(model.config.model.image_size)
-    parts = np.array_split(rows, -(-len(rows) // _FRAMES_PER_PASS))
-    latents = torch.cat([model.encode(dataset.frames(part, size)).cpu() for part in parts])
-    return np.column_stack([latents.double().numpy(), np.ones(len(rows))])
-
-
-def _score(name: str, fit: np.ndarray, labels: np.ndarray, test: np.ndarray, truth: np.ndarray) -> Probe:
+def _score(
+    name: str, fit: np.ndarray, labels: np.ndarray, test: np.ndarray, truth: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Each test frame's squared error, and Pearson's r; both are means over the quantity's varying parts."""
     varies = (np.ptp(labels, axis=0) > 0) & (np.ptp(truth, axis=0) > 0)
     require(varies.any(), f"{name} is constant, so there is nothing to probe.")
     labels, truth = labels[:, varies], truth[:, varies]
     estimate = test @ np.linalg.lstsq(fit, labels)[0]
     correlations = [np.corrcoef(a, b)[0, 1] for a, b in zip(estimate.T, truth.T, strict=True)]
-    return Probe(
-        name,
-        float((((estimate - truth) / labels.std(0)) ** 2).mean()),
-        float(np.mean(correlations)),
-        len(test),
-    )
+    return (((estimate - truth) / labels.std(0)) ** 2).mean(1), float(np.mean(correlations))

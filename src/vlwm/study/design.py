@@ -1,0 +1,116 @@
+"""The study as a list of training runs, each with the steps that measure it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from vlwm.config import RunConfig
+from vlwm.presets import get_preset
+from vlwm.study.scales import Episodes, Scale
+
+FORMAT = 1
+Part = Literal["table1", "table2", "table3", "figure3", "drift", "backbone"]
+PARTS: tuple[Part, ...] = get_args(Part)
+OFFSETS = (25, 50, 75, 100)
+BUDGET = 50
+HORIZONS, HORIZON_BUDGET = (5, 10, 20), 100
+"""A plan of 20 blocks takes 100 steps to carry out, so the horizons are compared under that budget."""
+
+METHODS = ("vlwm", "lewm")
+ABLATIONS = ("eq3", "sampled", "one-step")
+_UNGUIDED = {"guide_ratio": 0.0}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "vlwm": {},
+    "lewm": {"method": "lewm"},
+    "no-curriculum": {"curriculum": False, **_UNGUIDED},
+    "eq3": {"target": "ema", "sigreg_weight": 0.0, **_UNGUIDED},
+    "sampled": {"horizons": "sampled", **_UNGUIDED},
+    "one-step": {"max_jump": 1, **_UNGUIDED},
+    "backbone": {"encoder": "backbone"},
+}
+PAPER_PLANNERS = ("p1-k3", "p1-k5", "p2-k5", "p3-k3", "p3-k5")
+ONE_STEP = "p1-k1"
+BEST, CHOSEN = "best", "chosen"
+"""Stand-ins for a planner: the best of the paper's five on a cell's test trials, and P1 with the k* of validation."""
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: Literal["train", "evaluate", "probe", "imagine", "drift"]
+    planner: str = ""
+    """A label such as `p3-k5`, or a control."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        shown = (f"{key}={value}" for key, value in self.options.items() if key in ("split", "horizon"))
+        return " ".join(filter(None, [self.kind, self.planner, *shown]))
+
+    def search(self) -> tuple[str, dict[str, Any]]:
+        """The planner's name and its settings."""
+        name, _, jump = self.planner.partition("-k")
+        settings = {"chunk" if name == "p1" else "max_chunk": int(jump)} if jump else {}
+        return name, settings | {key: self.options[key] for key in self.options.keys() & {"horizon"}}
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    variant: str
+    seed: int
+    config: RunConfig
+    data: tuple[Episodes, ...]
+    steps: tuple[Step, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}/{self.variant}-{self.seed}"
+
+
+def list_runs(scale: Scale, tasks: Collection[str], parts: Collection[str]) -> list[Run]:
+    """First seeds come first, so that a study stopped early has every table, on fewer seeds."""
+    runs = []
+    for task in tasks:
+        recipe = scale.tasks[task]
+        for seed in range(recipe.seeds):
+            for variant, changes in VARIANTS.items():
+                if steps := tuple(_steps(scale, task, variant, seed, parts)):
+                    own = scale.backbone if variant == "backbone" else recipe
+                    settings = {**scale.shared, **own.settings, **own.tuned.get(variant, {}), **scale.overrides, **changes, "seed": seed}
+                    config = get_preset(scale.preset).updated(**settings)
+                    runs.append(Run(task, variant, seed, config, own.data, (Step("train"), *steps)))
+    return sorted(runs, key=lambda run: run.seed > 0)
+
+
+def _steps(scale: Scale, task: str, variant: str, seed: int, parts: Collection[str]) -> Iterator[Step]:
+    def trials(*planners: str, **options: Any) -> Iterator[Step]:
+        usual = {"offsets": OFFSETS, "budget": BUDGET, "trials": scale.tasks[task].trials}
+        return (Step("evaluate", planner, usual | options) for planner in planners)
+
+    fixed = [f"p1-k{chunk}" for chunk in scale.chunks]
+    own = list(dict.fromkeys([*fixed, *PAPER_PLANNERS])) if variant == "vlwm" else [ONE_STEP]
+    controls = ("random", "nothing", "replay") if seed == 0 else ()
+    if variant in METHODS:
+        if "table1" in parts or "table2" in parts:
+            yield from trials(*own)
+        if "table1" in parts:
+            yield from trials("guided")
+        if "table1" in parts and variant == "vlwm":
+            yield from trials(*fixed, split="validation", trials=min(100, scale.tasks[task].trials))
+            yield from trials(*controls)
+        if "table2" in parts and task == "tworoom":
+            for horizon in HORIZONS:
+                yield from trials(*own, offsets=OFFSETS[-1:], budget=HORIZON_BUDGET, horizon=horizon)
+        if "table3" in parts:
+            yield Step("probe")
+        if "drift" in parts:
+            yield Step("drift")
+        if "figure3" in parts and seed == 0:
+            yield Step("imagine", options={"decoder_steps": scale.decoder_steps})
+    elif variant == "no-curriculum" and "table2" in parts:
+        yield from trials(*PAPER_PLANNERS)
+    elif variant in ABLATIONS and "table2" in parts and task == "tworoom":
+        yield from trials(ONE_STEP if variant == "one-step" else "p1-k5", offsets=OFFSETS[-1:])
+    elif variant == "backbone" and "backbone" in parts and (task, seed) == ("tworoom", 0):
+        yield from trials("p1-k5", "guided", "random")
+        yield Step("probe")

@@ -1,0 +1,153 @@
+"""Running the study: its runs share out among worker processes, and each step is done once."""
+
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, wait
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vlwm import records
+from vlwm.analysis.drift import drift
+from vlwm.analysis.imagination import imagine
+from vlwm.analysis.probing import probe
+from vlwm.collection import collect
+from vlwm.config import Hardware, StudyConfig
+from vlwm.console import ProgressBar, note
+from vlwm.devices import resolve_device
+from vlwm.errors import TrainingFailed, require
+from vlwm.evaluation import evaluate
+from vlwm.files import differences, exclusive, read_json, read_rows, write_json, write_rows
+from vlwm.presets import default_preset
+from vlwm.study.design import FORMAT, PARTS, Run, Step, list_runs
+from vlwm.study.estimate import describe_work
+from vlwm.study.page import write_study_report
+from vlwm.study.scales import Episodes, Scale, get_scale
+from vlwm.training import train
+from vlwm.workers import own_cores, worker_pool
+
+_WORKERS_ON_A_GPU = 3  # one prepares its next kernels while another's run
+_OUTPUTS = {
+    "train": records.MODEL,
+    "evaluate": records.OUTCOMES,
+    "probe": records.PROBES,
+    "drift": records.DRIFT,
+    "imagine": records.IMAGINED,
+}
+
+
+def reproduce(
+    out: str | os.PathLike[str] = "runs/study",
+    preset: str | None = None,
+    *,
+    parts: Sequence[str] = (),
+    tasks: Sequence[str] = (),
+    demos: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Path | None:
+    """Run the paper's study, or some `parts` and `tasks` of it, and return its report. The same call resumes.
+
+    `settings` are those of `StudyConfig` and `Hardware`, and any that should change every model.
+    """
+    config, hardware = StudyConfig.taken_from(settings), Hardware.taken_from(settings)
+    device, folder = resolve_device(hardware.device), Path(out)
+    scale = get_scale(preset or default_preset(device.type)).resized(seeds=config.seeds, trials=config.trials)
+    runs = _chosen_runs(replace(scale, overrides=settings), tasks, parts)
+    identity = {"preset": scale.preset, "trials": config.trials, "demos": demos is not None, **settings}
+    _require_same_study(folder, identity)
+    runs = [left for run in runs if (left := _remaining(run, folder)).steps]
+    workers = min(len(runs), config.workers or (own_cores() if device.type == "cpu" else _WORKERS_ON_A_GPU))
+    if runs and (config.estimate or config.dry_run):
+        note(describe_work(runs, folder, hardware, workers))
+    if config.dry_run:
+        return None
+    with exclusive(folder):
+        write_json(folder / records.STUDY, {"format": FORMAT, "settings": identity})
+        if runs:
+            _run_all(runs, folder, scale.preset, demos, hardware, workers)
+        return write_study_report(folder)
+
+
+def _chosen_runs(scale: Scale, tasks: Sequence[str], parts: Sequence[str]) -> list[Run]:
+    for kind, given, known in (("task", tasks, scale.tasks), ("part", parts, PARTS)):
+        for name in given:
+            require(name in known, f"Unknown {kind} {name!r}; choose among {', '.join(known)}.")
+    fixed = scale.overrides.keys() & {"method", "seed", "curriculum", "max_jump", "frameskip", "horizon", "hold_out"}
+    require(not fixed, f"The study itself sets {', '.join(sorted(fixed))}.")
+    runs = list_runs(scale, [task for task in scale.tasks if task in tasks or not tasks], parts or PARTS)
+    require(runs, "The backbone part runs on tworoom alone.")
+    return runs
+
+
+def _require_same_study(folder: Path, identity: dict[str, Any]) -> None:
+    if (folder / records.STUDY).exists():
+        changed = differences(records.read_versioned(folder / records.STUDY, FORMAT)["settings"], identity)
+        require(not changed, f"{folder} holds a different study ({changed}); choose another --out.")
+    else:
+        require(not any(folder.glob("[!.]*")), f"{folder} is not empty, and is no study; choose another --out.")
+
+
+def _remaining(run: Run, study: Path) -> Run:
+    folder = study / run.name
+    if (folder / records.CONFIG).exists():
+        saved = read_json(folder / records.CONFIG)["settings"]
+        changed = differences(saved, run.config.flat() | dict.fromkeys(run.config.flat().keys() - saved.keys()))
+        require(not changed, f"{folder} was trained with other settings ({changed}); choose another --out.")
+    log = read_rows(folder / records.STEPS)
+    if any("failure" in row for row in log):
+        return replace(run, steps=())
+    done = {row["step"] for row in log}
+    return replace(run, steps=tuple(s for s in run.steps if s.name not in done or not (folder / _OUTPUTS[s.kind]).exists()))
+
+
+def _run_all(
+    runs: list[Run], folder: Path, preset: str, demos: str | os.PathLike[str] | None, hardware: Hardware, workers: int
+) -> None:
+    paths: dict[str, Path] = {}
+
+    def dataset(task: str, episodes: Episodes) -> Path:
+        if episodes.name not in paths:
+            replayed = demos if episodes.replays else None
+            paths[episodes.name] = collect(task, episodes.path(folder), demos=replayed, **episodes.settings)
+        return paths[episodes.name]
+
+    with worker_pool(workers) as pool:
+        # The first task already trains while the next one's data is collected.
+        pending = {
+            pool.submit(_carry_out, run, [dataset(run.task, e) for e in run.data], folder / run.name, preset, hardware)
+            for run in runs
+        }
+        with ProgressBar() as bar:
+            total = sum(len(run.steps) for run in runs)
+            line = bar.add_task("study", total=total)
+            while pending:
+                finished, pending = wait(pending, 5, FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                bar.update(line, completed=total - sum(len(_remaining(run, folder).steps) for run in runs))
+
+
+def _carry_out(run: Run, data: list[Path], folder: Path, preset: str, hardware: Hardware) -> None:
+    for step in run.steps:
+        began, row = time.monotonic(), {"step": step.name}
+        try:
+            _take(step, run, data, folder, preset, hardware)
+        except TrainingFailed as error:  # for an ablation, that is its result
+            row["failure"] = str(error).split(". ")[0]
+        log = [other for other in read_rows(folder / records.STEPS) if other["step"] != step.name]
+        write_rows(folder / records.STEPS, [*log, row | {"seconds": round(time.monotonic() - began, 1)}])
+        if "failure" in row:
+            return
+
+
+def _take(step: Step, run: Run, data: list[Path], folder: Path, preset: str, hardware: Hardware) -> None:
+    if step.kind == "train":
+        train(data, folder, preset, **run.config.flat(), **hardware.flat())
+    elif step.kind == "evaluate":
+        name, search = step.search()
+        options = {**step.options, **search, "device": hardware.device, "precision": hardware.precision}
+        evaluate(folder, planners=[name], controls=False, **options)
+    else:
+        measure: Any = {"probe": probe, "drift": drift, "imagine": imagine}[step.kind]
+        measure(folder, out=folder, device=hardware.device, **step.options)

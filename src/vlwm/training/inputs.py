@@ -1,0 +1,72 @@
+"""What the learning part of an encoder reads: frames, or a frozen backbone's features of them."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlwm import distributed
+from vlwm.console import ProgressBar
+from vlwm.data.corpus import Segments
+from vlwm.model.backbone import BackboneEncoder
+from vlwm.model.world_model import WorldModel
+
+_CALIBRATION_FRAMES = 2048
+
+
+class Inputs:
+    def __init__(self, model: WorldModel, train: Segments, validation: Segments) -> None:
+        self.model, self.corpus, self.train_rows = model, train.corpus, train.frame_rows
+        self.rows = np.union1d(train.frame_rows, validation.frame_rows)
+        self.frames_per_pass = max(1, (1 << (21 if model.device.type == "cpu" else 25)) // self.corpus.size**2)
+
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
+        return self.corpus.frames(rows)
+
+    def latents(self, rows: np.ndarray) -> Tensor:
+        return self.model.encode(self[rows])
+
+    def calibrate(self) -> None:
+        """Fit whatever the encoder takes from the data before it learns."""
+
+
+class CachedFeatures(Inputs):
+    """Each frame passes through the backbone once. The features wait on disk, so an interruption keeps them."""
+
+    def __init__(
+        self, model: WorldModel, train: Segments, validation: Segments, path: Path, dtype: torch.dtype
+    ) -> None:
+        super().__init__(model, train, validation)
+        assert isinstance(model.encoder, BackboneEncoder)
+        self.encoder, self.path, self.dtype = model.encoder, path, dtype
+        self.width = len(self.encoder.feature_mean)
+
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.table[np.searchsorted(self.rows, rows)]).to(self.model.device).float()
+
+    @torch.no_grad()
+    def latents(self, rows: np.ndarray) -> Tensor:
+        return self.encoder(self[rows])
+
+    def calibrate(self) -> None:
+        """Most of a feature is the unchanging scene, which would drown what moves."""
+        std, mean = torch.std_mean(self[self.train_rows[:: -(-len(self.train_rows) // _CALIBRATION_FRAMES)]], 0)
+        self.encoder.feature_mean.copy_(mean)
+        self.encoder.feature_std.copy_((std + 0.1 * std.mean()).clamp(min=1e-6))
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        distributed.on_leader(self._complete_file)
+        return np.memmap(self.path, np.float16, "r", shape=(len(self.rows), self.width))
+
+    def _complete_file(self) -> None:
+        step, row_bytes = max(1, self.frames_per_pass // 8), 2 * self.width
+        narrow = torch.autocast(self.model.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        with self.path.open("ab") as file, ProgressBar() as bar, narrow:
+            done = file.tell() // (step * row_bytes) * step  # a pass that was cut short is made again
+            file.truncate(done * row_bytes)
+            for first in bar.track(range(done, len(self.rows), step), description="features"):
+                frames = self.corpus.frames(self.rows[first : first + step])
+                file.write(self.encoder.features(frames).half().cpu().numpy().tobytes())
