@@ -12,7 +12,7 @@ import vlwm
 from vlwm import VlwmError
 from vlwm.config import DataConfig
 from vlwm.data.corpus import Corpus, Segments
-from vlwm.data.hdf5 import Hdf5Frames
+from vlwm.data.formats.hdf5 import Hdf5Frames
 from vlwm.data.split import episode_keys, make_split
 from vlwm.images import resize
 

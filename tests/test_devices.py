@@ -65,7 +65,8 @@ def test_a_model_trained_on_the_device_works_on_the_cpu(tworoom, tmp_path, encod
 
 def test_loading_ahead_changes_nothing(tworoom, tmp_path, monkeypatch):
     plain = vlwm.train(tworoom, tmp_path / "plain", "smoke", encoder="conv", device="cpu", precision="float32")
-    monkeypatch.setattr(DynamicsStage, "begin", lambda stage: setattr(stage, "loader", ThreadPoolExecutor(1)))
+    begin = DynamicsStage.begin
+    monkeypatch.setattr(DynamicsStage, "begin", lambda s: (begin(s), setattr(s, "loader", ThreadPoolExecutor(1))))
     ahead = vlwm.train(tworoom, tmp_path / "ahead", "smoke", encoder="conv", device="cpu", precision="float32")
     assert checkpoint.fingerprint(ahead) == checkpoint.fingerprint(plain)
 

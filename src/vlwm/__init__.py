@@ -8,42 +8,45 @@ import gymnasium
 from vlwm.errors import VlwmError
 
 if TYPE_CHECKING:
-    from vlwm.checkpoint import load
-    from vlwm.collection import collect
-    from vlwm.datasets import open_dataset
-    from vlwm.evaluation import evaluate
-    from vlwm.planning.agent import Agent
-    from vlwm.probing import probe
-    from vlwm.report.page import write_report
-    from vlwm.training import train
-
-__all__ = [
-    "Agent",
-    "VlwmError",
-    "collect",
-    "evaluate",
-    "load",
-    "open_dataset",
-    "probe",
-    "train",
-    "write_report",
-]
+    from vlwm.adapter import CostModel as CostModel
+    from vlwm.analysis.decoding import load_decoder as load_decoder
+    from vlwm.analysis.drift import drift as drift
+    from vlwm.analysis.imagination import imagine as imagine
+    from vlwm.analysis.probing import probe as probe
+    from vlwm.checkpoint import load as load
+    from vlwm.collection import collect as collect
+    from vlwm.conversion import convert as convert
+    from vlwm.datasets import open_dataset as open_dataset
+    from vlwm.evaluation import evaluate as evaluate
+    from vlwm.inspection import inspect as inspect
+    from vlwm.planning.agent import Agent as Agent
+    from vlwm.report.page import write_report as write_report
+    from vlwm.sharing import push as push
+    from vlwm.sharing import save as save
+    from vlwm.study.run import reproduce as reproduce
+    from vlwm.training import train as train
 
 # Imported on first use, so that `vlwm --help` does not wait for torch.
 _HOMES = {
     "Agent": "planning.agent",
+    "CostModel": "adapter",
     "collect": "collection",
+    "convert": "conversion",
+    "drift": "analysis.drift",
     "evaluate": "evaluation",
+    "imagine": "analysis.imagination",
+    "inspect": "inspection",
     "load": "checkpoint",
+    "load_decoder": "analysis.decoding",
     "open_dataset": "datasets",
     "probe": "analysis.probing",
-    "drift": "analysis.drift",
-    "imagine": "analysis.imagination",
-    "load_decoder": "analysis.decoding",
+    "push": "sharing",
     "reproduce": "study.run",
+    "save": "sharing",
     "train": "training",
     "write_report": "report.page",
 }
+__all__ = ["VlwmError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

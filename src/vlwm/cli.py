@@ -9,19 +9,35 @@ from typing import Annotated, Any
 import tyro
 
 from vlwm import commands, presets
-from vlwm.config import CollectConfig, Hardware, Settings, TrialConfig
-from vlwm.errors import VlwmError
+from vlwm.config import (
+    CollectConfig,
+    DashboardConfig,
+    DecoderConfig,
+    Hardware,
+    ReadConfig,
+    Settings,
+    StudyConfig,
+    TrialConfig,
+)
+from vlwm.errors import VlwmError, printable
 
-_CPU = presets.cpu()
+_CPU, _READ = presets.cpu(), ReadConfig()
 # Each command, and the sections whose settings it takes as flags.
 _COMMANDS: dict[str, tuple[Callable[..., None], list[Settings]]] = {
     "demo": (commands.demo, [_CPU]),
     "collect": (commands.collect, [CollectConfig()]),
-    "train": (commands.train, [_CPU, Hardware()]),
-    "eval": (commands.evaluate, [TrialConfig(), _CPU.plan, _CPU.guided]),
+    "inspect": (commands.inspect, [_READ]),
+    "convert": (commands.convert, [_READ]),
+    "train": (commands.train, [_CPU, Hardware(), _READ, DashboardConfig()]),
+    "eval": (commands.evaluate, [TrialConfig(), _CPU.plan, _CPU.guided, _READ]),
     "plan": (commands.plan, [_CPU.plan, _CPU.guided]),
-    "probe": (commands.probe, []),
+    "probe": (commands.probe, [_READ]),
+    "drift": (commands.drift, [_READ]),
+    "imagine": (commands.imagine, [DecoderConfig(), _READ]),
     "report": (commands.report, []),
+    "reproduce": (commands.reproduce, [StudyConfig(), Hardware(), _CPU]),
+    "save": (commands.save, []),
+    "push": (commands.push, []),
 }
 
 
@@ -41,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command, sections = _COMMANDS[name]
         command(**_parse(name, command, sections, flags))
     except (VlwmError, OSError, MemoryError) as error:
-        print(f"vlwm: {error}", file=sys.stderr)
+        print(printable(f"vlwm: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("vlwm: interrupted. The same command continues from the last save.", file=sys.stderr)
@@ -51,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _overview() -> str:
     summaries = {name: str(command.__doc__).split(".")[0] for name, (command, _) in _COMMANDS.items()}
-    listing = "\n".join(f"  {name:<9}{summary}" for name, summary in summaries.items())
+    listing = "\n".join(f"  {name:<11}{summary}" for name, summary in summaries.items())
     about = "Learn a world model from images and actions, then plan to a goal image."
     return f"usage: vlwm COMMAND [--help] ...\n\n{about}\n\n{listing}"
 

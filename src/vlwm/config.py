@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 from vlwm.errors import require
 
 Precision = Literal["auto", "float32", "bfloat16"]
+Part = Literal["table1", "table2", "table3", "figure3", "drift", "backbone"]
 
 
 def setting(default: Any, about: str, low: float = -math.inf, high: float = math.inf) -> Any:
@@ -165,6 +166,9 @@ class PlanConfig(Settings):
     candidates: int = setting(300, "Action sequences scored in a CEM iteration.", 2, 100_000)
     elites: int = setting(30, "Cheapest candidates that refit the Gaussian.", 2)
     iterations: int = setting(30, "CEM iterations.", 1, 10_000)
+    context: int = setting(
+        1, "Latest frames that a solve sees, to tell velocity. Above 1 needs --replan-every 1.", 1, 16
+    )
     bounded: bool = setting(True, "Keep candidates within the data's action range. Off: as LeWM's solver.")
 
     def __post_init__(self) -> None:
@@ -173,6 +177,10 @@ class PlanConfig(Settings):
         require(
             self.replan_every <= self.horizon,
             f"replan_every is {self.replan_every}; a plan has only {self.horizon} blocks.",
+        )
+        require(
+            self.context == 1 or (self.replan_every or self.horizon) == 1,
+            f"context is {self.context}; frames a block apart are seen only with replan_every 1.",
         )
 
 
@@ -234,6 +242,14 @@ class Hardware(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DashboardConfig(Settings):
+    """Where metrics go, besides the run's metrics.jsonl."""
+
+    tensorboard: bool = setting(False, "Write TensorBoard events to the run's tensorboard folder.")
+    wandb: str = setting("", "Send the settings and the metrics to this Weights & Biases project.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class CollectConfig(Settings):
     """Everything that decides a collected dataset."""
 
@@ -244,6 +260,7 @@ class CollectConfig(Settings):
         "all", "Store every frame, every fifth, or none. Missing frames are drawn from the states on use."
     )
     pace: float = setting(1.0, "Above 1, each episode runs up to this many times faster than usual.", 1, 10)
+    max_steps: int = setting(0, "Most steps in a Gymnasium episode; 0 takes its own limit, or else 200.", 0, 100_000)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,8 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from vlwm.errors import printable
+
 SPEAKS = os.environ.get("RANK", "0") == "0"
 """Under torchrun, only the first rank prints."""
 _console = Console(stderr=True, quiet=not SPEAKS, markup=False, highlight=False, emoji=False)
@@ -17,7 +19,7 @@ def silence() -> None:
 
 
 def note(message: str) -> None:
-    _console.print(message, soft_wrap=True)
+    _console.print(printable(message), soft_wrap=True)
 
 
 class ProgressBar(Progress):

@@ -1,37 +1,69 @@
 """Opening a dataset, and linking it to the task whose states it holds."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from vlwm.config import ReadConfig
 from vlwm.data.dataset import Dataset, Simulated
-from vlwm.data.hdf5 import read_column, read_hdf5
+from vlwm.data.formats import arrays, blame_files, read_source
+from vlwm.data.source import Source, assemble
 from vlwm.data.split import episode_keys
-from vlwm.errors import require
+from vlwm.errors import VlwmError, require
 from vlwm.tasks import get_task, recognise
 from vlwm.tasks.base import Trajectory
 
-DataLike = str | os.PathLike[str] | Dataset
+DataLike = str | os.PathLike[str] | Mapping[str, Any] | Dataset
 
 
-def open_dataset(path: DataLike) -> Dataset:
-    """Episodes with `frames` and `actions`. Frames are read on use."""
+def open_dataset(path: DataLike, **reading: str) -> Dataset:
+    """Episodes with `frames` and `actions`, from a file, a folder or a dict of arrays. Frames are read on use.
+
+    `reading` may name the `camera` and the `action_column`.
+    """
+    config = ReadConfig().updated(**reading)
     if isinstance(path, Dataset):
+        for name, wanted in config.flat().items():
+            require(path.reading.flat()[name].endswith(wanted), f"{path.name} is already open with another {name}.")
         return path
-    require(Path(path).exists(), f"No dataset at {path}.")
-    dataset, task = read_hdf5(Path(path))
+    with _source(path) as source:
+        return _dataset(source, config)
+
+
+def open_cameras(path: DataLike, reading: ReadConfig) -> tuple[str, list[Dataset]]:
+    """The name of the format, and the dataset under the camera in `reading`, or else under each."""
+    if isinstance(path, Dataset):
+        return "open dataset", [path]
+    with _source(path) as source:
+        cameras = [reading.camera] if reading.camera or not source.cameras else source.cameras
+        return source.format, [_dataset(source, reading.updated(camera=camera)) for camera in cameras]
+
+
+@contextmanager
+def _source(path: str | os.PathLike[str] | Mapping[str, Any]) -> Iterator[Source]:
+    if isinstance(path, Mapping):
+        yield arrays.read_arrays(path)
+        return
+    try:
+        yield replace(read_source(Path(path)), path=Path(path).resolve())
+    except VlwmError as error:
+        # A library that meets a placeholder among a folder's files does not say which it was.
+        cause = blame_files(Path(path)) if "damaged" in str(error) else ""
+        raise VlwmError(f"{error} {cause}".strip()) from None
+
+
+def _dataset(source: Source, reading: ReadConfig) -> Dataset:
+    dataset = assemble(source, reading)
     shapes = {name: column.shape[1:] for name, column in dataset.columns.items()}
-    if found := recognise(shapes, dataset.actions.shape[1], task):
+    if found := recognise(shapes, dataset.actions.shape[1], dataset.task):
         task, layout = found
-        parts = [read_column(dataset.columns[name], dataset.name) for name in layout]
-        for name, part in zip(layout, parts, strict=True):
-            rows = len(dataset.actions)
-            require(len(part) == rows, f"{path}: {name!r} has {len(part)} rows, 'action' {rows}.")
-            dataset.check_finite(name, part)
-        _link(dataset, task, np.concatenate(parts, 1))
-    require(dataset.stored or dataset.simulated, f"{path} has neither frames nor states to draw them from.")
+        _link(dataset, task, np.concatenate([dataset.column(name) for name in layout], 1))
+    require(dataset.stored or dataset.simulated, f"{dataset.name} has neither frames nor states to draw them from.")
     return dataset
 
 
@@ -44,7 +76,7 @@ def from_trajectories(task: str, trajectories: Sequence[Trajectory], image_size:
         name=f"fresh {task} episodes",
         lengths=lengths,
         offsets=np.cumsum(lengths) - lengths,
-        actions=np.concatenate([np.pad(trajectory.actions, ((0, 1), (0, 0))) for trajectory in trajectories]),
+        actions=np.concatenate([trajectory.action_rows for trajectory in trajectories]),
         columns=get_task(task).columns(states),
         stored=None,
         frame_shape=(image_size, image_size),
@@ -56,6 +88,7 @@ def from_trajectories(task: str, trajectories: Sequence[Trajectory], image_size:
 
 def _link(dataset: Dataset, task: str, states: np.ndarray) -> None:
     # The task is looked up on use, so that training on stored frames needs no simulator.
+    dataset.task = task
     dataset.simulated = Simulated(task, states, lambda batch, size: get_task(task).render(batch, size))
     if dataset.sources is None:
         # The published PushT file does not say which episodes replay one demonstration; their starts do.

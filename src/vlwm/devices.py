@@ -1,5 +1,6 @@
-"""From the `device` and `precision` settings to what torch should use."""
+"""From the `device` and `precision` settings to what torch should use, and what the hardware can hold."""
 
+import psutil
 import torch
 
 from vlwm.config import Precision
@@ -15,6 +16,17 @@ def resolve_device(name: str) -> torch.device:
     require(name in [*present, "auto"], f"Device {name!r} is not here; choose from {', '.join(present)}.")
     name = present[-1] if name == "auto" else name
     return torch.device(f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name)
+
+
+def require_memory(needed: float, work: str, advice: str = "", device: torch.device | None = None) -> None:
+    """Refuse work that cannot fit. The system would kill the process without a word, perhaps hours later."""
+    on_gpu = device is not None and device.type == "cuda"
+    present = torch.cuda.get_device_properties(device).total_memory if on_gpu else psutil.virtual_memory().total
+    require(
+        needed <= present,
+        f"{work} needs at least {needed / 1e9:,.1f} GB; the limit is this {'GPU' if on_gpu else 'machine'}'s "
+        f"{present / 1e9:.1f} GB. {advice}".strip(),
+    )
 
 
 def resolve_dtype(precision: Precision, device: torch.device) -> torch.dtype:

@@ -17,6 +17,11 @@ def require(condition: object, message: str, error: type[VlwmError] = VlwmError)
         raise error(message)
 
 
+def printable(text: str) -> str:
+    """Names come from files, and a terminal would obey the control codes in them."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def optional_import(module: str, extra: str) -> Any:
     """A library that comes with one of the package's extras."""
     try:

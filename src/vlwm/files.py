@@ -1,5 +1,6 @@
 """Writes that a crash cannot leave half done, and one writer to a folder."""
 
+import errno
 import gzip
 import json
 import os
@@ -13,6 +14,8 @@ import filelock
 
 from vlwm.errors import VlwmError
 
+_LFS_POINTER = b"version https://git-lfs"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -23,6 +26,12 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise VlwmError(
+                f"The disk is full, so {path} was not written. Free some space, and run the same command again."
+            ) from None
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -44,9 +53,13 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -57,7 +70,24 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     write_text(path, "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
 
 
+def file_fault(path: Path) -> str | None:
+    """What is wrong with a file that has no real content, as the rest of a sentence."""
+    if not path.is_file():
+        return "is missing"
+    with path.open("rb") as file:
+        head = file.read(len(_LFS_POINTER))
+    return (
+        "is a Git LFS pointer, not the data; run git lfs pull" if head == _LFS_POINTER else None if head else "is empty"
+    )
+
+
+def require_content(path: Path) -> None:
+    if fault := file_fault(path):
+        raise VlwmError(f"{path} {fault}.")
+
+
 def read_json(path: Path) -> Any:
+    require_content(path)
     return _parse(path.read_bytes(), str(path))
 
 

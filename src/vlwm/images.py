@@ -46,14 +46,19 @@ def resize(frames: Tensor, size: int) -> Tensor:
     return resized
 
 
+def as_displayed(image: Image.Image) -> np.ndarray:
+    """RGB and uint8, with any transparency over white."""
+    if image.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
 def read_image(path: Path) -> np.ndarray:
-    """A picture file as it is displayed: upright, RGB and uint8, with any transparency over white."""
+    """A picture file as it is displayed, and upright."""
     try:
         with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            white = Image.new("RGBA", image.size, "white")
-            return np.array(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
+            return as_displayed(ImageOps.exif_transpose(file))
     except (OSError, Image.DecompressionBombError) as error:
         raise VlwmError(f"Cannot read the image {path}: {error}") from None

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ def own_cores() -> int:
 @contextmanager
 def worker_pool(count: int) -> Iterator[Executor]:
     threads = {"LP_NUM_THREADS": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    warnings.filterwarnings("ignore", "A worker was restarted")  # loky takes a loaded dataset for a leak
     pool = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),), env=threads)
     try:
         yield pool

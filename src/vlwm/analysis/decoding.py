@@ -13,7 +13,7 @@ from vlwm.config import DecoderConfig, OptimConfig
 from vlwm.console import ProgressBar
 from vlwm.devices import resolve_dtype
 from vlwm.errors import VlwmError, require
-from vlwm.files import replacing
+from vlwm.files import write_bytes
 from vlwm.model.decoder import Decoder
 from vlwm.training.optimiser import Optimiser, learning_rate
 
@@ -49,8 +49,7 @@ def fit_decoder(subject: Subject, config: DecoderConfig) -> Decoder:
 
 def save_decoder(decoder: Decoder, folder: Path, identity: dict[str, str]) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in decoder.state_dict().items()}
-    with replacing(folder / records.DECODER) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, identity))
+    write_bytes(folder / records.DECODER, safetensors.torch.save(tensors, identity))
 
 
 def read_decoder(folder: Path) -> tuple[Decoder, dict[str, str]]:

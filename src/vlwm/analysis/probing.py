@@ -11,7 +11,6 @@ import numpy as np
 from vlwm import records
 from vlwm.analysis.subject import Subject
 from vlwm.data.dataset import Dataset
-from vlwm.data.hdf5 import read_column
 from vlwm.datasets import DataLike
 from vlwm.errors import require
 from vlwm.tasks import get_task
@@ -59,19 +58,12 @@ def probe(
 
 
 def _quantities(dataset: Dataset, columns: Sequence[str]) -> dict[str, np.ndarray]:
-    known = ", ".join(dataset.columns) or "none"
     if not columns:
+        known = ", ".join(dataset.columns) or "none"
         require(dataset.simulated, f"Name the --columns to probe; {dataset.name} has: {known}.")
         assert dataset.simulated
         return dict(get_task(dataset.simulated.task).quantities(dataset.simulated.states))
-    quantities = {}
-    for name in columns:
-        require(name in dataset.columns, f"{dataset.name} has no column {name!r}; it has: {known}.")
-        values = read_column(dataset.columns[name], dataset.name)
-        require(len(values) == len(dataset.actions), f"{dataset.name}: {name!r} lacks a value for each row.")
-        quantities[name] = values.reshape(len(values), -1).astype(np.float64)
-        dataset.check_finite(name, quantities[name])
-    return quantities
+    return {name: dataset.column(name).astype(np.float64) for name in columns}
 
 
 def _with_intercept(latents: np.ndarray) -> np.ndarray:

@@ -10,15 +10,16 @@ import torch
 from torch import Tensor
 
 from vlwm import checkpoint
-from vlwm.config import TrialConfig
+from vlwm.config import ReadConfig, TrialConfig
+from vlwm.console import note
 from vlwm.data.dataset import Dataset
-from vlwm.data.split import episode_keys
+from vlwm.data.split import episode_keys, known_among
 from vlwm.datasets import DataLike
 from vlwm.errors import require
-from vlwm.evaluation.trials import default_dataset
+from vlwm.evaluation.pairing import open_pair, scene_mismatch
 from vlwm.files import exclusive, read_rows, write_rows
-from vlwm.model.world_model import WorldModel, even_chunks
 from vlwm.model.predictor import Context
+from vlwm.model.world_model import WorldModel, even_chunks
 
 _PIXELS_PER_READ = 1 << 24
 
@@ -34,10 +35,11 @@ class Subject:
     def open(
         cls, name: str | os.PathLike[str], data: DataLike | None, device: str, reading: dict[str, Any]
     ) -> "Subject":
-        model = checkpoint.load(name, device)
-        dataset = default_dataset(name, model, data, TrialConfig(), reading)
+        model, dataset = open_pair(name, data, device, ReadConfig().updated(**reading), TrialConfig())
+        if mismatch := scene_mismatch(model, dataset):
+            note(mismatch)
         keys, known = episode_keys(dataset), model.provenance
-        unseen = np.setdiff1d(keys, np.append(known.train_keys, known.validation_keys))
+        unseen = np.setdiff1d(keys, keys[np.any(known_among(dataset, known.train_keys, known.validation_keys), 0)])
         tested = np.isin(keys, unseen[: max(1, len(np.unique(keys)) // 5)])
         require(0 < tested.sum() < len(keys), f"{dataset.name} needs episodes to fit on, and held-out ones to test on.")
         return cls(model, dataset, tested)
@@ -45,7 +47,9 @@ class Subject:
     def rows(self, episodes: np.ndarray, count: int, steps_after: int = 0) -> np.ndarray:
         """Up to `count` random rows with a frame, in order, of the `episodes` (a mask) that go on for `steps_after`."""
         data = self.dataset
-        spans = [data[i].rows[: max(0, data.lengths[i] - steps_after) : data.frame_stride] for i in np.flatnonzero(episodes)]
+        spans = [
+            data[i].rows[: max(0, data.lengths[i] - steps_after) : data.frame_stride] for i in np.flatnonzero(episodes)
+        ]
         return np.sort(np.random.default_rng(0).permutation(np.concatenate(spans))[:count])
 
     def stretches(self, steps: int, count: int) -> np.ndarray:
@@ -70,6 +74,7 @@ class Subject:
     def predicted(self, stretches: np.ndarray, first: Tensor, chunk: int) -> Tensor:
         """(N, blocks, D): open loop from the latents `first` alone, under the recorded actions, in jumps of `chunk`."""
         model, blocks = self.model, stretches.shape[1] - 1
+        model.require_action_statistics()
         actions = self.dataset.actions[stretches[:, :1] + np.arange(blocks * model.frameskip)]
         rollout = model.predictor.rollout(Context(first[:, None]), even_chunks(blocks, chunk))
         return rollout(model.to_blocks(torch.from_numpy(actions).to(model.device))[:, None])[:, 0]

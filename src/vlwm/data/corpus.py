@@ -16,12 +16,20 @@ from vlwm.errors import require
 
 class Corpus:
     def __init__(
-        self, datasets: Sequence[Dataset], size: int, device: torch.device, cache_bytes: int, draw: bool
+        self,
+        datasets: Sequence[Dataset],
+        size: int,
+        device: torch.device,
+        cache_bytes: int,
+        draw: bool,
+        once: bool = False,
     ) -> None:
+        """If frames are mostly read `once`, only those of formats that are slow to seek in are cached."""
         widths = {dataset.name: dataset.actions.shape[1] for dataset in datasets}
         require(len(set(widths.values())) == 1, f"The datasets differ in the size of an action: {widths}.")
         self.size, self.device = size, device
-        self.caches = [FrameCache(d, size, device, cache_bytes // len(datasets), draw) for d in datasets]
+        limits = [0 if once and d.stored and d.stored.quick else cache_bytes // len(datasets) for d in datasets]
+        self.caches = [FrameCache(d, size, device, limit, draw) for d, limit in zip(datasets, limits, strict=True)]
         self.first_rows = np.cumsum([0] + [len(dataset.actions) for dataset in datasets])
         self.actions = np.concatenate([dataset.actions for dataset in datasets])
         self.offsets = np.concatenate([d.offsets + self.first_rows[i] for i, d in enumerate(datasets)])
@@ -37,7 +45,11 @@ class Corpus:
         owners = np.searchsorted(self.first_rows, rows, side="right") - 1
         for owner in np.unique(owners):
             own = owners == owner
-            frames[own] = self.caches[owner][rows[own] - self.first_rows[owner]]
+            part = self.caches[owner][rows[own] - self.first_rows[owner]]
+            if part.is_cpu:  # NumPy copies whole frames at once, where torch's indexing goes byte by byte
+                frames.numpy()[own] = part.numpy()
+            else:
+                frames[own] = part
         return frames
 
 
@@ -56,9 +68,7 @@ class Segments:
 
     def __init__(self, corpus: Corpus, keys: np.ndarray, frames: int, frameskip: int) -> None:
         self.corpus, self.frames, self.frameskip = corpus, frames, frameskip
-        chosen = np.isin(corpus.keys, keys)
-        self.too_short = int((chosen & (corpus.lengths <= frameskip)).sum())
-        chosen &= corpus.lengths > frameskip
+        chosen = np.isin(corpus.keys, keys) & (corpus.lengths > frameskip)
         offsets, lengths, strides = corpus.offsets[chosen], corpus.lengths[chosen], corpus.strides[chosen]
         require(
             not (frameskip % strides).any(),

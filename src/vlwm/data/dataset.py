@@ -3,26 +3,24 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vlwm.config import ReadConfig
+from vlwm.data.columns import Column, read_column
+from vlwm.data.frames import BadFrame, StoredFrames
+from vlwm.devices import require_memory
 from vlwm.errors import VlwmError, require
 from vlwm.images import resize
 
-_BYTES_PER_READ = 1 << 25
-
-
-class StoredFrames(Protocol):
-    shape: tuple[int, int]
-    """Height and width."""
-
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        """uint8 frames (N, H, W, 3) of `rows`, which rise strictly."""
+_BYTES_PER_READ, _SAMPLED_FRAMES, _THUMBNAIL_SIZE = 1 << 25, 16, 16
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Dataset:
     offsets: np.ndarray
     actions: np.ndarray
     """(rows, A). An episode's last row has no action; whatever the file held there becomes 0."""
-    columns: Mapping[str, Any]
+    columns: Mapping[str, Column]
     """Other per-row arrays, read on use."""
     stored: StoredFrames | None
     frame_shape: tuple[int, int]
@@ -67,13 +65,18 @@ class Dataset:
     sources: np.ndarray | None = None
     """For each episode, the demonstration that it replays."""
     simulated: Simulated | None = None
+    task: str | None = None
+    """The task or environment that recorded it, if that is known."""
+    path: Path | None = None
+    reading: ReadConfig = field(default_factory=lambda: ReadConfig(action_column="action"))
+    """The columns that its frames and actions came from."""
+    other_cameras: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.lengths, self.offsets = self.lengths.astype(np.int64), self.offsets.astype(np.int64)
-        self._check_index()
         self.actions = np.array(self.actions, np.float32).reshape(len(self.actions), -1)
         self.actions[self.offsets + self.lengths - 1] = 0
-        self.check_finite("action", self.actions)
+        self.check_finite(self.reading.action_column, self.actions)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -101,12 +104,14 @@ class Dataset:
     def frames(self, rows: np.ndarray, size: int | None = None) -> Tensor:
         """Frames of `rows`, resized to `size` if given. Those not stored are drawn from their states."""
         unique, order = np.unique(rows, return_inverse=True)
-        stored = self.is_stored(unique)
-        if self.stored is not None and size is None and stored.all():
-            frames = self.stored.read(unique)
+        stored, shape = self.is_stored(unique), (size, size) if size else self.frame_shape
+        step = max(1, _BYTES_PER_READ // (3 * math.prod(self.frame_shape)))
+        if self.stored is not None and size is None and stored.all() and len(unique) <= step:
+            with naming_frames(self.name, self.reading.camera, self.offsets):
+                frames = self.stored.read(unique)
         else:
-            frames = np.empty((len(unique), *((size, size) if size else self.frame_shape), 3), np.uint8)
-            places, step = np.flatnonzero(stored), max(1, _BYTES_PER_READ // (3 * math.prod(self.frame_shape)))
+            require_memory(3 * len(rows) * math.prod(shape), f"Reading {len(rows):,} frames of {self.name} at once")
+            frames, places = np.empty((len(unique), *shape, 3), np.uint8), np.flatnonzero(stored)
             for part in (places[first : first + step] for first in range(0, len(places), step)):
                 read = self.frames(unique[part])
                 frames[part] = (resize(read, size) if size else read).numpy()
@@ -117,8 +122,20 @@ class Dataset:
 
     def draw(self, rows: np.ndarray, size: int, device: torch.device | None = None) -> Tensor:
         if self.simulated is None:
-            raise VlwmError(f"{self.name} has no states of a known task to draw frames from.")
+            raise VlwmError(f"{self.name} has no states of a known task to draw missing frames from.")
         return self.simulated.render(torch.from_numpy(self.simulated.states[rows]).to(device), size)
+
+    def column(self, name: str) -> np.ndarray:
+        """One of `columns` as (rows, width), checked to be finite within episodes."""
+        require(
+            name in self.columns, f"{self.name} has no column {name!r}; it has: {', '.join(self.columns) or 'none'}."
+        )
+        values, rows = read_column(self.columns[name], name, self.name), len(self.actions)
+        require(
+            len(values) == rows, f"{self.name}: {self.reading.action_column!r} has {rows} rows, {name!r} {len(values)}."
+        )
+        self.check_finite(name, values := values.reshape(rows, -1))
+        return values
 
     def check_finite(self, column: str, values: np.ndarray) -> None:
         bad = np.flatnonzero(~np.isfinite(values).all(1))
@@ -136,20 +153,44 @@ class Dataset:
         digest = hashlib.sha256(self.lengths.tobytes())
         digest.update(self.actions.tobytes())
         if self.stored is not None:
-            digest.update(self.stored.read(self.offsets[:1]).tobytes())
+            digest.update(self.frames(self.offsets[:1]).numpy().tobytes())
         return digest.hexdigest()[:8]
 
-    def _check_index(self) -> None:
-        require(len(self) > 0, f"{self.name} has no episodes.")
-        require(
-            self.lengths.shape == self.offsets.shape == (len(self),),
-            f"{self.name} has {self.lengths.size} episode lengths but {self.offsets.size} offsets.",
-        )
-        ends = self.offsets + self.lengths
-        faults = {
-            "is empty": self.lengths < 1,
-            "overlaps the episode before it": self.offsets < np.append(0, ends[:-1]),
-            f"runs past the last of {len(self.actions)} rows": ends > len(self.actions),
-        }
-        for fault, episodes in faults.items():
-            require(not episodes.any(), f"{self.name}: episode {episodes.argmax()} {fault}.")
+    def thumbnail(self, episodes: np.ndarray) -> np.ndarray:
+        """The mean first frame of some of `episodes`, very small."""
+        rows = self.offsets[episodes[:: -(-len(episodes) // _SAMPLED_FRAMES)]]
+        return self.frames(rows, _THUMBNAIL_SIZE).float().mean(0).numpy()
+
+    @cached_property
+    def frames_fingerprint(self) -> str:
+        """Of frames from all over the file; or, where it stores none, of the states that they are drawn from."""
+        if self.stored is None:
+            assert self.simulated
+            return hashlib.sha256(self.simulated.states.tobytes()).hexdigest()[:8]
+        episodes, digest = np.unique(np.linspace(0, len(self) - 1, _SAMPLED_FRAMES).astype(int)), hashlib.sha256()
+        for row in self.offsets[episodes] + self.lengths[episodes] // 2 // self.frame_stride * self.frame_stride:
+            digest.update(self.frames(row[None]).numpy().tobytes())
+        return digest.hexdigest()[:8]
+
+
+def check_index(where: str, lengths: np.ndarray, offsets: np.ndarray, rows: int) -> None:
+    require(len(lengths) > 0, f"{where} has no episodes.")
+    require(lengths.shape == offsets.shape, f"{where} has {lengths.size} episode lengths but {offsets.size} offsets.")
+    ends = offsets + lengths
+    faults = {
+        "is empty": lengths < 1,
+        "overlaps the episode before it": offsets < np.append(0, ends[:-1]),
+        f"runs past the last of {rows} rows": (lengths > rows) | (offsets > rows) | (ends > rows),
+    }
+    for fault, episodes in faults.items():
+        require(not episodes.any(), f"{where}: by its episode index, episode {episodes.argmax()} {fault}.")
+
+
+@contextmanager
+def naming_frames(where: str, camera: str, offsets: np.ndarray) -> Iterator[None]:
+    try:
+        yield
+    except BadFrame as bad:
+        episode = max(0, np.searchsorted(offsets, bad.row, side="right") - 1)
+        step = bad.row - offsets[episode] if len(offsets) else 0
+        raise VlwmError(f"{where}: in column {camera!r}, frame {step} of episode {episode} {bad.fault}.") from None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from vlwm.data.dataset import Dataset
+from vlwm.devices import require_memory
 from vlwm.images import resize
 
 
@@ -20,6 +21,7 @@ class FrameCache:
         shape = (size, size) if self.cached_size else dataset.frame_shape
         self.counts = -(-dataset.lengths // self.stride)
         capacity = 0 if self.draws else min(self.counts.sum(), limit_bytes // (3 * shape[0] * shape[1]))
+        require_memory(3 * capacity * shape[0] * shape[1], "The frame cache", "Use a smaller --cache-gb.")
         self.cache = np.empty((capacity, *shape, 3), np.uint8)
         self.first_slot = np.full(len(dataset), -1)
         self.used = 0

@@ -24,15 +24,32 @@ def episode_keys(dataset: Dataset) -> np.ndarray:
 
     A simulated episode is known by its first state, which all replays of a demonstration share.
     """
-    if dataset.simulated:
-        contents = list(dataset.simulated.states[dataset.offsets].astype(np.float32))
-    else:
-        contents = [episode.actions for episode in dataset]
-    keys = np.array([_hash(content.tobytes()) for content in contents])
+    keys = _first_state_keys(dataset) if dataset.simulated else action_keys(dataset)
     if dataset.sources is not None:
         _, first, group = np.unique(dataset.sources, return_index=True, return_inverse=True)
         keys = keys[first][group]
     return keys
+
+
+def action_keys(dataset: Dataset) -> np.ndarray:
+    """These outlast a copy of the dataset that drops its states."""
+    spans = zip(dataset.offsets.tolist(), (dataset.offsets + dataset.lengths - 1).tolist(), strict=True)
+    return np.array([_hash(dataset.actions[first:last].tobytes()) for first, last in spans])
+
+
+def _first_state_keys(dataset: Dataset) -> np.ndarray:
+    assert dataset.simulated
+    return np.array([_hash(state.tobytes()) for state in dataset.simulated.states[dataset.offsets].astype(np.float32)])
+
+
+def known_among(dataset: Dataset, *key_sets: np.ndarray) -> list[np.ndarray]:
+    """For each set, whether it holds each episode, by either kind of key."""
+    kinds = [episode_keys(dataset), action_keys(dataset)]
+    return [np.isin(kinds, keys).any(0) for keys in key_sets]
+
+
+def with_action_keys(datasets: Sequence[Dataset], keys: np.ndarray) -> np.ndarray:
+    return np.unique(np.concatenate([keys, *(action_keys(d)[np.isin(episode_keys(d), keys)] for d in datasets)]))
 
 
 def make_split(datasets: Sequence[Dataset], config: DataConfig) -> Split:

@@ -46,7 +46,7 @@ def control_policy(name: str, task: Task, trials: Trials, seed: int) -> Policy:
 
     def policy(step: int, states: np.ndarray) -> np.ndarray:
         if name == "random":
-            return rng.uniform(-task.action_limit, task.action_limit, still.shape).astype(np.float32)
+            return task.random_actions(rng, len(still))
         if name == "replay" and step < trials.offset:
             return trials.dataset.actions[trials.rows + step]
         return still

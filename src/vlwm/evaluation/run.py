@@ -11,19 +11,20 @@ from typing import Any
 import numpy as np
 
 from vlwm import checkpoint, distributed, records
-from vlwm.config import Precision, TrialConfig
-from vlwm.console import ProgressBar
+from vlwm.config import Precision, ReadConfig, TrialConfig
+from vlwm.console import ProgressBar, note
 from vlwm.data.dataset import Dataset
 from vlwm.datasets import DataLike
 from vlwm.errors import VlwmError, require
 from vlwm.evaluation.animation import save_animation
+from vlwm.evaluation.pairing import open_pair, scene_mismatch, with_simulator
 from vlwm.evaluation.rollouts import agent_policy, control_policy, run_policy
-from vlwm.evaluation.trials import Trials, check_redraw, default_dataset, draw_trials, eligible_episodes
+from vlwm.evaluation.trials import Trials, check_redraw, draw_trials, eligible_episodes
 from vlwm.model.world_model import WorldModel
 from vlwm.planning.agent import Agent, default_planner, search_settings
 from vlwm.records import CONTROLS, Outcome
-from vlwm.tasks import get_task
 from vlwm.tasks.base import Task
+from vlwm.tasks.gym import EnvLike
 
 OFFSETS = (25, 50, 75, 100)
 MAX_BUDGET = 10_000
@@ -36,6 +37,7 @@ def evaluate(
     model: Name,
     data: DataLike | None = None,
     *,
+    task: EnvLike | None = None,
     planners: Sequence[str] = (),
     offsets: Sequence[int] = OFFSETS,
     budget: int | str = 50,
@@ -49,26 +51,29 @@ def evaluate(
     """Run the trials, add their outcomes to `out`, and return them. Cells already there are not rerun.
 
     `budget` is a number of steps, or a multiple of the offset such as "2x". `settings` are those of
-    `TrialConfig` and of the planners. `data` defaults to a run's own, or else to fresh episodes.
+    `TrialConfig`, `ReadConfig` and the planners. `data` defaults to a run's own, or else to fresh episodes.
+    `task` is the environment, if it is not a built-in one.
     """
-    config = TrialConfig.taken_from(settings)
+    config, reading = TrialConfig.taken_from(settings), ReadConfig.taken_from(settings)
     budgets = {offset: _budget_steps(budget, offset) for offset in offsets}
     distributed.start()
-    loaded = checkpoint.load(model, device)
+    loaded, dataset = open_pair(model, data, device, reading, config)
     make_agent = partial(Agent, loaded, seed=config.seed, precision=precision, cuda_graphs=cuda_graphs)
     names = [name for name in planners or [default_planner(loaded)] if name not in CONTROLS]
     agents = [make_agent(name, **own) for name, own in _settings_by_planner(loaded, names, settings).items()]
     policies: dict[str, Agent | None] = {agent.planner.label: agent for agent in agents}
     policies |= dict.fromkeys(name for name in CONTROLS if controls or name in planners)
-    dataset = default_dataset(model, loaded, data, config, {})
-    if dataset.simulated is None:
-        raise VlwmError(f"{dataset.name} has no states of a built-in task, so its trials cannot be restored.")
-    task = get_task(dataset.simulated.task)
+    if mismatch := scene_mismatch(loaded, dataset):
+        raise VlwmError(mismatch)
+    dataset, simulator = with_simulator(dataset, task)
+    if not len(loaded.provenance.train_keys) and dataset.path and config.split == "test":
+        note("The model does not say which episodes it learned from, so these trials may include them.")
+        config = replace(config, split="all")
     episodes = eligible_episodes(dataset, loaded.provenance, config.split)
     check_redraw(dataset, episodes)
-    all_trials = [draw_trials(dataset, task, episodes, offset, config) for offset in budgets]
+    all_trials = [draw_trials(dataset, simulator, episodes, offset, config) for offset in budgets]
     folder = Path(out) if out else default_folder(model)
-    runner = _Runner(loaded, checkpoint.fingerprint(loaded), task, config, folder)
+    runner = _Runner(loaded, checkpoint.fingerprint(loaded), simulator, config, folder)
     trial_set = _trial_set(dataset, episodes, config)
     cells = {
         (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset]): (agent, trials)

@@ -1,28 +1,17 @@
 """Which start and goal pairs are tried, and the checks that make them fair."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from vlwm import records
-from vlwm.collection import demonstrate
 from vlwm.config import TrialConfig
 from vlwm.console import note
 from vlwm.data.dataset import Dataset
-from vlwm.data.split import episode_keys
-from vlwm.datasets import DataLike, from_trajectories, open_dataset
+from vlwm.data.split import known_among
 from vlwm.errors import require
-from vlwm.files import read_json
-from vlwm.model.world_model import Provenance, WorldModel
-from vlwm.tasks import get_task
-from vlwm.tasks.base import REFERENCE_SIZE, Task, Trajectory
+from vlwm.model.world_model import Provenance
+from vlwm.tasks.base import Task
 
-# Above any seed that `collect` accepts, so fresh episodes are in no collected file.
-_FRESH_SEEDS = {"test": 2**32, "all": 2**32, "validation": 2**33}
-_FRESH_STEPS_PER_TRIAL = 200
 _REDRAW_SIZE, _REDRAW_MEAN_LIMIT, _REDRAW_PEAK_LIMIT = 32, 8, 60
 
 
@@ -36,47 +25,15 @@ class Trials:
     goals: np.ndarray
 
 
-def default_dataset(
-    name: str | os.PathLike[str], model: WorldModel, data: DataLike | None, config: TrialConfig, reading: dict[str, Any]
-) -> Dataset:
-    """`data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
-    task = model.provenance.task
-    if data is None and records.is_run(Path(name)):
-        data = (Path(name).resolve() / read_json(Path(name) / records.CONFIG)["data"][0]["path"]).resolve()
-        require(data.exists(), f"The run's dataset is no longer at {data}; give --data.")
-    if data is None:
-        require(task, "This model is of no built-in task; give --data.")
-        return fresh_episodes(str(task), config)
-    dataset = open_dataset(data)
-    found = dataset.simulated.task if dataset.simulated else None
-    require(
-        (task is None or found in (None, task)) and model.action_dim == dataset.actions.shape[1],
-        f"The model learned {task or 'another task'}, but {dataset.name} is {found or 'other'} data.",
-    )
-    return dataset
-
-
-def fresh_episodes(task: str, config: TrialConfig) -> Dataset:
-    """New episodes from the built-in demonstrator: enough for about one a trial, even at long offsets."""
-    simulator, seed = get_task(task), _FRESH_SEEDS[config.split] + config.seed
-    demonstrator, size = simulator.demonstrator(), simulator.episodes_per_batch
-    wanted = _FRESH_STEPS_PER_TRIAL * min(max(config.trials, 20), 2000)
-    trajectories: list[Trajectory] = []
-    while sum(len(trajectory.actions) for trajectory in trajectories) < wanted:
-        trajectories += demonstrate(demonstrator, range(len(trajectories), len(trajectories) + size), seed)
-    return from_trajectories(task, trajectories, REFERENCE_SIZE)
-
-
 def eligible_episodes(dataset: Dataset, provenance: Provenance, split: str) -> np.ndarray:
     """Episodes of `dataset` in `split`. Data that the model has never met serves as either."""
-    keys = episode_keys(dataset)
-    trained, validation = np.isin(keys, provenance.train_keys), np.isin(keys, provenance.validation_keys)
+    trained, validation = known_among(dataset, provenance.train_keys, provenance.validation_keys)
     if split == "all" or not (trained | validation).any():
         return np.arange(len(dataset))
     chosen = ~trained & (validation if split == "validation" else ~validation)
     require(
         chosen.any(),
-        f"{dataset.name} has no {split} episodes: the model was trained on {trained.sum()} of its {len(keys)}. "
+        f"{dataset.name} has no {split} episodes: the model was trained on {trained.sum()} of its {len(dataset)}. "
         "Give other --data, or --split all to score on training episodes.",
     )
     return np.flatnonzero(chosen)

@@ -51,7 +51,9 @@ class BackboneEncoder(Encoder):
         network, pixels = _network(self.name, frames.device), self.normalised(frames)
         if pixels.shape[-1] != self.side:
             pixels = F.interpolate(pixels, self.side, mode="bilinear")
-        any_size = dict.fromkeys(inspect.signature(network.forward).parameters.keys() & {"interpolate_pos_encoding"}, True)
+        any_size = dict.fromkeys(
+            inspect.signature(network.forward).parameters.keys() & {"interpolate_pos_encoding"}, True
+        )
         maps = network(pixel_values=pixels, **any_size).last_hidden_state.float()
         if maps.ndim == 3:  # tokens, of which the patches come last
             rows = self.side // self.patch

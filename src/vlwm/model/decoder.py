@@ -36,5 +36,7 @@ class Decoder(nn.Module):
         """Latents (..., D) to uint8 frames (..., size, size, 3)."""
         latents, width = torch.as_tensor(latents).to(self.mean_frame), len(self.latent_mean)
         require(latents.shape[-1:] == (width,), f"latents must have shape (..., {width}); got {tuple(latents.shape)}.")
-        frames = torch.cat([(255 * self(part)).round().clamp(0, 255).byte() for part in latents.reshape(-1, width).split(256)])
+        frames = torch.cat(
+            [(255 * self(part)).round().clamp(0, 255).byte() for part in latents.reshape(-1, width).split(256)]
+        )
         return frames.reshape(*latents.shape[:-1], *frames.shape[1:]).cpu().numpy()

@@ -1,7 +1,8 @@
 """Encoders: uint8 frames (N, size, size, 3) to latents (N, D)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -83,7 +84,10 @@ class ViTEncoder(Encoder):
 
 
 class ConvEncoder(Encoder):
-    """Three strided convolutions and an MLP, without batch statistics."""
+    """Three strided convolutions and an MLP, without batch statistics, on what differs from the mean frame."""
+
+    mean_frame: Tensor | None
+    contrast: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -101,6 +105,23 @@ class ConvEncoder(Encoder):
             nn.GELU(),
             nn.Linear(16 * c, config.latent_dim),
         )
+        self.register_buffer("mean_frame", None)  # models of format 1 have none
+        self.register_buffer("contrast", None)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.net(self.normalised(frames))
+        pixels = self.normalised(frames)
+        if self.mean_frame is not None:
+            pixels.sub_(self.mean_frame.permute(2, 0, 1)).mul_(self.contrast)
+        return self.net(pixels)
+
+    def calibrate(self, frames: Tensor) -> None:
+        """Beside the still scene, what moves is so faint that training would start collapsed, and might stay so."""
+        pixels = self.normalised(frames).permute(0, 2, 3, 1)
+        self.mean_frame = pixels.mean(0)
+        self.contrast = 1 / (pixels - self.mean_frame).std().clamp(min=0.01)
+
+    def _load_from_state_dict(self, saved: Mapping[str, Tensor], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+        for name in ("mean_frame", "contrast"):
+            if prefix + name in saved:
+                setattr(self, name, torch.empty_like(saved[prefix + name], device=self.pixel_scale.device))
+        super()._load_from_state_dict(saved, prefix, *arguments)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vlwm.config import RunConfig
+from vlwm.devices import require_memory
 from vlwm.errors import require
 from vlwm.images import resize
 from vlwm.model.backbone import BackboneEncoder
@@ -15,6 +16,7 @@ from vlwm.model.guide import Guide
 from vlwm.model.lewm import OneStepPredictor
 from vlwm.model.parts import PartsEncoder
 from vlwm.model.predictor import Context, TokenPredictor
+from vlwm.model.sizes import least_parameters
 
 Array = np.ndarray | Tensor
 _PIXELS_PER_PASS = {"cpu": 1 << 19}
@@ -28,6 +30,8 @@ class Provenance:
     task: str | None = None
     train_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     validation_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    scene: np.ndarray | None = None
+    """A thumbnail of the mean training frame, by which data of an unnamed task is told from another's."""
 
 
 class WorldModel(nn.Module):
@@ -38,6 +42,7 @@ class WorldModel(nn.Module):
 
     def __init__(self, config: RunConfig, action_dim: int, provenance: Provenance | None = None) -> None:
         super().__init__()
+        require_memory(4 * least_parameters(config), "A model of these sizes", "Check its widths and depths.")
         self.config, self.action_dim = config, action_dim
         self.provenance = provenance or Provenance()
         self.frameskip = config.model.frameskip
@@ -62,6 +67,17 @@ class WorldModel(nn.Module):
         self.action_std.copy_(torch.from_numpy(std))
         self.action_low.copy_(torch.from_numpy(low))
         self.action_high.copy_(torch.from_numpy(high))
+
+    @property
+    def has_action_statistics(self) -> bool:
+        return not self.action_std.isnan().any()
+
+    def require_action_statistics(self) -> None:
+        require(
+            self.has_action_statistics,
+            "This LeWM checkpoint does not hold the scale of its actions. Give the dataset that it was trained on: "
+            "--data PATH, or vlwm.load(name, data=PATH).",
+        )
 
     def to_blocks(self, actions: Tensor) -> Tensor:
         """(..., K * frameskip, A) in the task's units to normalised blocks (..., K, frameskip * A)."""
@@ -95,6 +111,7 @@ class WorldModel(nn.Module):
         `z_history` (B, L, D) is a block apart, oldest first. K past the longest jump is chunked.
         LeWM with L > 1 also needs `past_actions` (B, (L - 1) * frameskip, A), taken between those frames.
         """
+        self.require_action_statistics()
         latents = _as_tensor(z_history).to(self.device, torch.float32)
         size = self.config.model.latent_dim
         require(

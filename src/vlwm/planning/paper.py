@@ -1,6 +1,6 @@
 """The paper's planners: CEM on the terminal distance (Eq. 2), under schedule P1, P2 or P3."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from functools import partial
 
 import numpy as np
@@ -30,6 +30,8 @@ class PaperPlanner(Planner):
             f"{'chunk' if name == 'p1' else 'max_chunk'} is {self.longest}; "
             f"this {model.config.model.method} model jumps at most {limit}.",
         )
+        history = model.config.model.history
+        require(config.context <= history, f"context is {config.context}; this model reads at most {history} frames.")
         self.noise_shape = (config.iterations, config.candidates, config.horizon, len(self.bounds[0]))
         require(
             np.prod(self.noise_shape) <= _MAX_NOISE_FLOATS,
@@ -43,6 +45,8 @@ class PaperPlanner(Planner):
         self.schedule_rng = np.random.default_rng(seed)
         self.noise_rng = torch.Generator(self.model.device).manual_seed(seed)
         self.unused: Tensor | None = None
+        self.seen: deque[tuple[Tensor, Tensor]] = deque(maxlen=self.config.context - 1)
+        """The latents of earlier solves, each with the block that was taken from it."""
 
     def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
         config = self.config
@@ -52,11 +56,13 @@ class PaperPlanner(Planner):
         for problem in range(len(goals)):
             by_schedule[self._schedule()].append(problem)
         step = self.problems_per_pass(config.candidates * config.horizon)
+        history = torch.stack([*(earlier for earlier, _ in self.seen), latents], 1)
+        taken = torch.cat([plans[:, :0], *(block for _, block in self.seen)], 1)
         for chunks, problems in by_schedule.items():
             for part in torch.tensor(problems, device=goals.device).split(step):
-                plans[part] = self.graphs.call(
-                    chunks, partial(self._solve, chunks), latents[part], goals[part], plans[part], noise
-                )
+                inputs = (tensor[part] for tensor in (history, taken, goals, plans))
+                plans[part] = self.graphs.call(chunks, partial(self._solve, chunks), *inputs, noise)
+        self.seen.append((latents, plans[:, :1]))
         executed = config.replan_every or config.horizon
         self.unused = F.pad(plans[:, executed:], (0, 0, 0, executed))
         return plans[:, :executed]
@@ -67,9 +73,10 @@ class PaperPlanner(Planner):
         bias = self.config.bias if self.name == "p3" else 0
         return sample_chunks(self.config.horizon, self.longest, bias, self.schedule_rng)
 
-    def _solve(self, chunks: tuple[int, ...], latents: Tensor, goals: Tensor, start: Tensor, noise: Tensor) -> Tensor:
-        # The protocol gives each solve a single frame.
-        rollout = self.predictor.rollout(Context(latents[:, None]), chunks, last_only=True)
+    def _solve(
+        self, chunks: tuple[int, ...], history: Tensor, taken: Tensor, goals: Tensor, start: Tensor, noise: Tensor
+    ) -> Tensor:
+        rollout = self.predictor.rollout(Context(history, taken), chunks, last_only=True)
         step = self.problems_per_pass(self.config.horizon * len(goals))
 
         def cost(plans: Tensor) -> Tensor:

@@ -21,7 +21,8 @@ class Planner(ABC):
     """Whether plans keep within the data's action range."""
 
     def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool) -> None:
-        self.model = _specialised(model, dtype)
+        model.require_action_statistics()
+        self.model = specialised(model, dtype)
         self.predictor = self.model.predictor
         self.graphs = GraphCache(cuda_graphs and model.device.type == "cuda")
         self.bounds = model.block_bounds()
@@ -40,7 +41,7 @@ class Planner(ABC):
         return max(1, _FLOATS_PER_PASS.get(self.model.device.type, 1 << 28) // (tokens_per_problem * widest))
 
 
-def _specialised(model: WorldModel, dtype: torch.dtype) -> WorldModel:
+def specialised(model: WorldModel, dtype: torch.dtype) -> WorldModel:
     """A frozen copy with its heavy layers in `dtype`. Latents and actions stay in float32."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
     for heavy in (model.predictor.blocks, model.guide, getattr(model.encoder, "blocks", None)):

@@ -20,11 +20,11 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 def export(sections: Sequence[Section], folder: Path) -> None:
     """One file for each item and format, named after its title."""
     folder.mkdir(parents=True, exist_ok=True)
-    taken: Counter[str] = Counter()
+    taken: Counter[tuple[str, str]] = Counter()
     for item in _sheets_and_plots(sections):
         name = re.sub(r"\W+", "-", item.title.lower()).strip("-")[:60]
-        taken[name] += 1
-        name += f"-{taken[name]}" * (taken[name] > 1)
+        taken[item.kind, name] += 1
+        name += f"-{taken[item.kind, name]}" * (taken[item.kind, name] > 1)
         if isinstance(item, Sheet):
             for suffix, render in {"csv": as_csv, "md": as_markdown, "tex": as_latex}.items():
                 write_text(folder / f"{name}.{suffix}", render(item))
@@ -58,14 +58,19 @@ def as_csv(sheet: Sheet) -> str:
     return text.getvalue()
 
 
-def as_markdown(sheet: Sheet) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
 
-    lines = [["", *map(escape, sheet.columns)], ["---"] * (1 + len(sheet.columns))]
-    for label, row in sheet.rows.items():
-        cells = [(f"**{escape(c.text)}**" if c.strong else escape(c.text)) + escape(_rest(c)) if c else "" for c in row]
-        lines.append([escape(label), *(cell.replace("(", " (", 1) for cell in cells)])
+
+def as_markdown(sheet: Sheet) -> str:
+    def shown(cell: Cell | None) -> str:
+        if cell is None:
+            return ""
+        text = markdown_text(cell.text)
+        return f"{f'**{text}**' if cell.strong else text} {markdown_text(_rest(cell))}".strip()
+
+    lines = [["", *map(markdown_text, sheet.columns)], ["---"] * (1 + len(sheet.columns))]
+    lines += [[markdown_text(label), *map(shown, row)] for label, row in sheet.rows.items()]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -27,7 +27,9 @@ class Cell:
     @classmethod
     def of_estimate(cls, estimate: Estimate, style: str, scale: float = 1) -> "Cell":
         value, low, high = (scale * x for x in (estimate.value, estimate.low, estimate.high))
-        return cls(f"{value:{style}}", f"{low:{style}} to {high:{style}}", "", {"value": value, "low": low, "high": high})
+        return cls(
+            f"{value:{style}}", f"{low:{style}} to {high:{style}}", "", {"value": value, "low": low, "high": high}
+        )
 
     @classmethod
     def of_difference(cls, difference: Difference) -> "Cell":

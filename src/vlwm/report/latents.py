@@ -40,11 +40,15 @@ def comparable(rows: Rows) -> list[Rows]:
 def probe_sheet(title: str, rows: Rows, names: Names) -> Sheet:
     def cell(seeds: Rows) -> Cell:
         error, r = Cell.of_estimate(Estimate.of(mean_error(seeds)), ".3f"), np.mean([row["pearson_r"] for row in seeds])
-        return replace(error, detail=f"r = {r:.3f}", numbers={**error.numbers, "r": r, "count": seeds[0]["test_frames"]})
+        return replace(
+            error, detail=f"r = {r:.3f}", numbers={**error.numbers, "r": r, "count": seeds[0]["test_frames"]}
+        )
 
     quantities = list(grouped(rows, lambda row: row["quantity"]))
     models = {n: grouped(own, lambda r: r["quantity"]) for n, own in grouped(rows, lambda r: names[r["model"]]).items()}
-    return Sheet(title, quantities, {n: [cell(own[q]) if q in own else None for q in quantities] for n, own in models.items()})
+    return Sheet(
+        title, quantities, {n: [cell(own[q]) if q in own else None for q in quantities] for n, own in models.items()}
+    )
 
 
 def drift_sheet(title: str, rows: Rows, names: Names, folded: bool = False) -> Sheet:

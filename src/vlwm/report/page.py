@@ -89,15 +89,14 @@ def _sections(runs: Sequence[RunFiles]) -> Iterator[Section]:
             yield Section(f"Learning: {run.name}", "", [curves, settings_sheet(f"Settings, {run.name}", {"": run})])
 
 
+def rate_sheet(title: str, table: Table, rows: Rows, folded: bool = False) -> Sheet:
+    cells = {label: [Cell.of_rate(r[o]) if o in r else None for o in table.offsets] for label, r in rows.items()}
+    return Sheet(title, [f"offset {offset}" for offset in table.offsets], cells, folded=folded)
+
+
 def _success_items(table: Table) -> list[Item]:
-    columns = [f"offset {offset}" for offset in table.offsets]
-
-    def sheet(title: str, rows: Rows, folded: bool) -> Sheet:
-        cells = {label: [Cell.of_rate(r[o]) if o in r else None for o in table.offsets] for label, r in rows.items()}
-        return Sheet(title, columns, cells, folded=folded)
-
-    items: list[Item] = [Plot(f"Success, {table.title}", success_figure(table))]
-    items.append(sheet(f"Success, {table.title}", table.success, False))
+    success = rate_sheet(f"Success, {table.title}", table, table.success)
+    items: list[Item] = [Plot(success.title, success_figure(table)), success]
     agents = {label: rows for label, rows in table.outcomes.items() if label not in records.CONTROLS}
     # Rows are compared with the baseline if it is there, and a lone planner with chance.
     preferred = [label for label, rows in agents.items() if rows[0].method == "lewm"] + list(agents)
@@ -106,11 +105,13 @@ def _success_items(table: Table) -> list[Item]:
         cells = {label: grouped(table.outcomes[label], lambda o: o.offset) for label in [*agents, reference]}
         base = cells.pop(reference)
         gains = {
-            label: [Cell.of_difference(paired(own[o], base[o])) if o in own and o in base else None for o in table.offsets]
+            label: [
+                Cell.of_difference(paired(own[o], base[o])) if o in own and o in base else None for o in table.offsets
+            ]
             for label, own in cells.items()
         }
-        items.append(Sheet(f"Gain over {reference}", columns, gains, PAIRED_NOTE))
-    return items + [sheet(heading, rows, True) for heading, rows in table.details.items()]
+        items.append(Sheet(f"Gain over {reference}", success.columns, gains, PAIRED_NOTE))
+    return items + [rate_sheet(heading, table, rows, folded=True) for heading, rows in table.details.items()]
 
 
 def _svg(figure: Figure) -> str:

@@ -80,7 +80,9 @@ def cost_plots(models: Mapping[str, Imagined]) -> list[Plot]:
     for name, imagined in models.items():
         if imagined.cost_maps is not None and imagined.map_goal is not None:
             figure = Figure((3.2 * len(imagined.cost_maps), 2.8), layout="constrained")
-            for place, (costs, kind) in enumerate(zip(imagined.cost_maps, ("latent distance", "learned steps"), strict=False), 1):
+            for place, (costs, kind) in enumerate(
+                zip(imagined.cost_maps, ("latent distance", "learned steps"), strict=False), 1
+            ):
                 axes = figure.add_subplot(1, len(imagined.cost_maps), place, facecolor="black")
                 figure.colorbar(axes.imshow(costs, cmap="viridis_r", interpolation="none"))
                 axes.plot(*imagined.map_goal, "*", color="red", markersize=13, markeredgecolor="white")

@@ -33,7 +33,9 @@ class RunFiles:
             data = " ".join(item["fingerprint"] for item in config["data"])
             settings = RunConfig().flat() | config["settings"] | {"data": data}
         metrics, probes, drift = (read_rows(folder / name) for name in (records.METRICS, records.PROBES, records.DRIFT))
-        return cls(folder, settings, metrics, records.read_outcomes(folder), probes, drift, records.read_imagined(folder))
+        return cls(
+            folder, settings, metrics, records.read_outcomes(folder), probes, drift, records.read_imagined(folder)
+        )
 
     @property
     def name(self) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from vlwm.config import RunConfig
+from vlwm.config import Part, RunConfig
 from vlwm.presets import get_preset
 from vlwm.study.scales import Episodes, Scale
 
 FORMAT = 1
-Part = Literal["table1", "table2", "table3", "figure3", "drift", "backbone"]
 PARTS: tuple[Part, ...] = get_args(Part)
 OFFSETS = (25, 50, 75, 100)
 BUDGET = 50
@@ -17,7 +16,7 @@ HORIZONS, HORIZON_BUDGET = (5, 10, 20), 100
 """A plan of 20 blocks takes 100 steps to carry out, so the horizons are compared under that budget."""
 
 METHODS = ("vlwm", "lewm")
-ABLATIONS = ("eq3", "sampled", "one-step")
+ABLATIONS = {"eq3": "p1-k5", "sampled": "p1-k5", "one-step": "p1-k1", "lewm-untuned": "p1-k1"}
 _UNGUIDED = {"guide_ratio": 0.0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "vlwm": {},
@@ -26,6 +25,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "eq3": {"target": "ema", "sigreg_weight": 0.0, **_UNGUIDED},
     "sampled": {"horizons": "sampled", **_UNGUIDED},
     "one-step": {"max_jump": 1, **_UNGUIDED},
+    "lewm-untuned": {"method": "lewm", **_UNGUIDED},
     "backbone": {"encoder": "backbone"},
 }
 PAPER_PLANNERS = ("p1-k3", "p1-k5", "p2-k5", "p3-k3", "p3-k5")
@@ -76,7 +76,14 @@ def list_runs(scale: Scale, tasks: Collection[str], parts: Collection[str]) -> l
             for variant, changes in VARIANTS.items():
                 if steps := tuple(_steps(scale, task, variant, seed, parts)):
                     own = scale.backbone if variant == "backbone" else recipe
-                    settings = {**scale.shared, **own.settings, **own.tuned.get(variant, {}), **scale.overrides, **changes, "seed": seed}
+                    settings = {
+                        **scale.shared,
+                        **own.settings,
+                        **own.tuned.get(variant, {}),
+                        **scale.overrides,
+                        **changes,
+                        "seed": seed,
+                    }
                     config = get_preset(scale.preset).updated(**settings)
                     runs.append(Run(task, variant, seed, config, own.data, (Step("train"), *steps)))
     return sorted(runs, key=lambda run: run.seed > 0)
@@ -110,7 +117,8 @@ def _steps(scale: Scale, task: str, variant: str, seed: int, parts: Collection[s
     elif variant == "no-curriculum" and "table2" in parts:
         yield from trials(*PAPER_PLANNERS)
     elif variant in ABLATIONS and "table2" in parts and task == "tworoom":
-        yield from trials(ONE_STEP if variant == "one-step" else "p1-k5", offsets=OFFSETS[-1:])
+        if variant != "lewm-untuned" or "lewm" in scale.tasks[task].tuned:  # or else it is LeWM again
+            yield from trials(ABLATIONS[variant], offsets=OFFSETS[-1:])
     elif variant == "backbone" and "backbone" in parts and (task, seed) == ("tworoom", 0):
         yield from trials("p1-k5", "guided", "random")
         yield Step("probe")

@@ -120,7 +120,8 @@ def _measure(name: str, config: RunConfig, hardware: Hardware) -> _Costs:
     simulation, actions = task.restore(states), np.zeros((len(states), task.action_dim), np.float32)
     return _Costs(
         rows_per_episode=len(data.actions) / count,
-        episode=_seconds(lambda: demonstrate(demonstrator, range(task.episodes_per_batch), 1)) / task.episodes_per_batch,
+        episode=_seconds(lambda: demonstrate(demonstrator, range(task.episodes_per_batch), 1))
+        / task.episodes_per_batch,
         simulator_step=_seconds(lambda: simulation.step(actions, np.ones(len(states), bool))) / len(states),
         drawn_frame=_seconds(lambda: task.render(torch.from_numpy(states), size)) / len(states),
         encoded_frame=_seconds(lambda: model.eval().encode(frames).sum().item()) / len(frames),

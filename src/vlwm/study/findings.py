@@ -45,7 +45,9 @@ class Findings:
         # Evaluating a run by hand adds other sets of trials; the study's own are the first of each split.
         own_sets = {_split(outcome): outcome.trial_set for outcome in reversed(outcomes)}.values()
         outcomes = [outcome for outcome in outcomes if outcome.trial_set in own_sets]
-        fixed = grouped((o for o in outcomes if _split(o) == "validation" and o.planner[:2] == "p1"), lambda o: o.planner)
+        fixed = grouped(
+            (o for o in outcomes if _split(o) == "validation" and o.planner[:2] == "p1"), lambda o: o.planner
+        )
         # A tie goes to the longer jump, which is the quicker.
         chosen = max(fixed, key=lambda label: (np.mean([o.success for o in fixed[label]]), label), default=None)
         for o in outcomes:

@@ -55,13 +55,20 @@ def _sections(findings: Findings) -> Iterator[Section]:
     imagined = {
         task: models
         for task in tasks
-        for models in pictures.imagined_by_stretches([r for m in METHODS for r in findings.runs[task, m]], findings.names)
+        for models in pictures.imagined_by_stretches(
+            [r for m in METHODS for r in findings.runs[task, m]], findings.names
+        )
     }
-    strips = [row for task, models in imagined.items() for row in pictures.imagined_rows(f"Figure 3, {TASKS[task]}", models)]
+    strips = [
+        row for task, models in imagined.items() for row in pictures.imagined_rows(f"Figure 3, {TASKS[task]}", models)
+    ]
     yield Section("Imagined rollouts: Figure 3", pictures.IMAGINED_NOTE, strips)
     maps = pictures.cost_plots(dict(sorted(imagined.get("tworoom", {}).items(), reverse=True)))
     yield Section("The cost over the room", pictures.COST_NOTE, [Row(maps, 24)] if maps else [])
-    drift = {f"Drift, {TASKS[task]}": [row for m in METHODS for r in findings.runs[task, m] for row in r.drift] for task in tasks}
+    drift = {
+        f"Drift, {TASKS[task]}": [row for m in METHODS for r in findings.runs[task, m] for row in r.drift]
+        for task in tasks
+    }
     drift = {title: rows for title, rows in drift.items() if rows}
     curves = Row([latents.drift_plot(title, rows, findings.names) for title, rows in drift.items()], 19)
     sheets = [latents.drift_sheet(title, rows, findings.names, folded=True) for title, rows in drift.items()]
@@ -91,6 +98,11 @@ def _scale_sheets(findings: Findings) -> list[Item]:
         return Cell(f"{minutes:.1f}", detail=f"{seeds} seed{'s' * (seeds > 1)}", numbers=numbers) if seeds else None
 
     times = {variant: row for variant in VARIANTS if any(row := [cell(task, variant) for task in findings.tasks])}
-    firsts = {f"{TASKS[t]}, {METHOD_NAMES[m]}": run for t in findings.tasks for m in METHODS for run in findings.runs[t, m][:1]}
+    firsts = {
+        f"{TASKS[t]}, {METHOD_NAMES[m]}": run
+        for t in findings.tasks
+        for m in METHODS
+        for run in findings.runs[t, m][:1]
+    }
     minutes = Sheet("Minutes of one worker, training and measuring", [TASKS[task] for task in findings.tasks], times)
     return [minutes, settings_sheet("Settings", firsts)] if firsts else [minutes]

@@ -32,7 +32,9 @@ def success_plot(findings: Findings, task: str) -> Plot:
             continue
         share, low, high = 100 * np.array([(r.share, r.low, r.high) for r in rates]).T
         errors = np.maximum([share - low, high - share], 0)
-        ours.bar(places + 0.28 * (i - 1), share, 0.26, yerr=errors, color=palette[label], label=label, error_kw={"lw": 1})
+        ours.bar(
+            places + 0.28 * (i - 1), share, 0.26, yerr=errors, color=palette[label], label=label, error_kw={"lw": 1}
+        )
     for axes, title in ((paper, "the paper"), (ours, "here")):
         axes.set(title=f"{TASKS[task]}: {title}", xlabel="goal offset (steps)", ylim=(0, 104))
         axes.set_xticks(places, list(map(str, OFFSETS)))

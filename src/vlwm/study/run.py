@@ -98,7 +98,9 @@ def _remaining(run: Run, study: Path) -> Run:
     if any("failure" in row for row in log):
         return replace(run, steps=())
     done = {row["step"] for row in log}
-    return replace(run, steps=tuple(s for s in run.steps if s.name not in done or not (folder / _OUTPUTS[s.kind]).exists()))
+    return replace(
+        run, steps=tuple(s for s in run.steps if s.name not in done or not (folder / _OUTPUTS[s.kind]).exists())
+    )
 
 
 def _run_all(

@@ -42,6 +42,7 @@ _OBJECTIVES = {
     "Eq. 3 to the letter: averaged target, no SIGReg": ("eq3", "p1-k5"),
     "One sampled k in each update": ("sampled", "p1-k5"),
     "Token predictor with K = 1": ("one-step", ONE_STEP),
+    "LeWM with VLWM's settings": ("lewm-untuned", ONE_STEP),
     "LeWM": _BASELINE,
 }
 _OFFSET_COLUMNS = [f"offset {offset}" for offset in OFFSETS]
@@ -132,7 +133,10 @@ class Tables:
 
     def backbone(self) -> list[Sheet]:
         planners = {"P1, k = 5": "p1-k5", "guided": "guided", "Random actions": "random"}
-        rows = {label: [partial(self._success, "tworoom", "backbone", p, o) for o in OFFSETS] for label, p in planners.items()}
+        rows = {
+            label: [partial(self._success, "tworoom", "backbone", p, o) for o in OFFSETS]
+            for label, p in planners.items()
+        }
         return _sheet("Frozen backbone, TwoRoom", _OFFSET_COLUMNS, rows) + self.probes("tworoom", ["backbone"])
 
     def _success(self, task: str, variant: str, planner: str, offset: int, beside: bool = True) -> Cell:

@@ -1,13 +1,14 @@
 """The benchmark tasks. Each is imported on first use, so that its simulator is needed only then."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pkgutil import resolve_name
 
 from vlwm.errors import require
-from vlwm.tasks.base import Task
+from vlwm.tasks.base import Benchmark
+from vlwm.tasks.gym import EnvLike, GymTask
 
-_TASKS = {
+BENCHMARKS = {
     "tworoom": "vlwm.tasks.tworoom:TwoRoom",
     "pusht": "vlwm.tasks.pusht:PushT",
     "cube": "vlwm.tasks.cube:Cube",
@@ -22,9 +23,16 @@ _LAYOUTS = (
 
 
 @cache
-def get_task(name: str) -> Task:
-    require(name in _TASKS, f"Unknown task {name!r}; choose one of {', '.join(_TASKS)}.")
-    return resolve_name(_TASKS[name])()
+def get_task(name: str) -> Benchmark:
+    """A built-in task. A name from a file is safe here, since it can lead to no other code."""
+    require(name in BENCHMARKS, f"Unknown task {name!r}; choose one of {', '.join(BENCHMARKS)}.")
+    return resolve_name(BENCHMARKS[name])()
+
+
+@lru_cache(maxsize=4)
+def make_task(named: EnvLike) -> Benchmark | GymTask:
+    """Any task that the user names. This may import and run their code."""
+    return get_task(named) if isinstance(named, str) and named in BENCHMARKS else GymTask(named)
 
 
 def recognise(

@@ -1,7 +1,8 @@
 """What a task supplies: physics restored from a state, a renderer, a success rule and a demonstrator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -22,6 +23,13 @@ class Trajectory:
     """(T, A) float32; action t leads from state t."""
     source: int | None = None
     """The recorded demonstration that this replays, if any."""
+    frames: np.ndarray | None = None
+    """Those to store, where they cannot be drawn from the states afterwards."""
+
+    @property
+    def action_rows(self) -> np.ndarray:
+        """(T + 1, A), as a dataset holds them."""
+        return np.pad(self.actions, ((0, 1), (0, 0)), constant_values=np.nan)
 
 
 Demonstrator = Callable[[Sequence[int], Sequence[np.random.Generator]], list[Trajectory]]
@@ -36,18 +44,16 @@ class Simulation(Protocol):
 
 
 class Task(ABC):
-    name: ClassVar[str]
-    action_dim: ClassVar[int]
-    action_limit: ClassVar[float] = 1.0
-    """Half-width of the Gymnasium action space."""
-    state_dim: ClassVar[int]
-    state_dtype: ClassVar[type] = np.float32
+    """What recording and evaluation need."""
+
+    name: str
+    action_dim: int
     episodes_per_batch: ClassVar[int] = 32
     """Episodes recorded together, and so the most that an interruption costs a worker."""
 
     @abstractmethod
-    def initial_state(self, rng: np.random.Generator) -> np.ndarray:
-        """A state (S,) from the benchmark's reset distribution."""
+    def random_actions(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """(count, A) float32, from all over the action space."""
 
     @abstractmethod
     def restore(self, states: np.ndarray) -> Simulation:
@@ -76,6 +82,22 @@ class Task(ABC):
     def columns(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
         """The dataset columns that store `states` (N, S), under the published names."""
 
+
+class Benchmark(Task):
+    """A built-in task, which also has its own starts and data policy."""
+
+    action_limit: ClassVar[float] = 1.0
+    """Half-width of the Gymnasium action space."""
+    state_dim: ClassVar[int]
+    state_dtype: ClassVar[type] = np.float32
+
+    def random_actions(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return rng.uniform(-self.action_limit, self.action_limit, (count, self.action_dim)).astype(np.float32)
+
+    @abstractmethod
+    def initial_state(self, rng: np.random.Generator) -> np.ndarray:
+        """A state (S,) from the benchmark's reset distribution."""
+
     @abstractmethod
     def quantities(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
         """What a good latent should hold, by name, for probes."""
@@ -87,3 +109,14 @@ class Task(ABC):
     def replayer(self, demos: Path, pace: float = 1.0) -> Demonstrator:
         """Noisy replays of the recorded demonstrations in `demos`."""
         raise VlwmError(f"{self.name} has no recorded demonstrations to replay; leave out --demos.")
+
+
+@contextmanager
+def global_random_seeded_by(rng: np.random.Generator) -> Iterator[None]:
+    """For policies that draw from NumPy's global stream."""
+    saved = np.random.get_state()
+    np.random.seed(rng.integers(2**32, size=4))
+    try:
+        yield
+    finally:
+        np.random.set_state(saved)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vlwm.images import area_weights
-from vlwm.tasks.base import REFERENCE_SIZE, Demonstrator, Task, Trajectory
+from vlwm.tasks.base import REFERENCE_SIZE, Benchmark, Demonstrator, Trajectory
 
 DOOR = np.array([112.0, 49.0], np.float32)
 SPEED = 5
@@ -51,7 +51,7 @@ class _Dots:
         return self.positions.copy()
 
 
-class TwoRoom(Task):
+class TwoRoom(Benchmark):
     name = "tworoom"
     action_dim = 2
     state_dim = 2

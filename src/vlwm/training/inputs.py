@@ -11,6 +11,7 @@ from vlwm import distributed
 from vlwm.console import ProgressBar
 from vlwm.data.corpus import Segments
 from vlwm.model.backbone import BackboneEncoder
+from vlwm.model.encoders import ConvEncoder
 from vlwm.model.world_model import WorldModel
 
 _CALIBRATION_FRAMES = 2048
@@ -30,6 +31,12 @@ class Inputs:
 
     def calibrate(self) -> None:
         """Fit whatever the encoder takes from the data before it learns."""
+        if isinstance(self.model.encoder, ConvEncoder):
+            self.model.encoder.calibrate(self._sample())
+
+    def _sample(self) -> Tensor:
+        count = min(_CALIBRATION_FRAMES, 4 * self.frames_per_pass)
+        return self[self.train_rows[:: -(-len(self.train_rows) // count)]]
 
 
 class CachedFeatures(Inputs):
@@ -52,7 +59,7 @@ class CachedFeatures(Inputs):
 
     def calibrate(self) -> None:
         """Most of a feature is the unchanging scene, which would drown what moves."""
-        std, mean = torch.std_mean(self[self.train_rows[:: -(-len(self.train_rows) // _CALIBRATION_FRAMES)]], 0)
+        std, mean = torch.std_mean(self._sample(), 0)
         self.encoder.feature_mean.copy_(mean)
         self.encoder.feature_std.copy_((std + 0.1 * std.mean()).clamp(min=1e-6))
 

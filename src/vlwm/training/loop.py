@@ -1,5 +1,6 @@
 """The optimisation loop that every stage of training shares, with exact resumption."""
 
+import io
 import math
 import pickle
 import time
@@ -17,8 +18,9 @@ from vlwm import distributed, records
 from vlwm.config import OptimConfig
 from vlwm.console import ProgressBar, note
 from vlwm.errors import TrainingFailed, VlwmError, require
-from vlwm.files import replacing, write_rows
+from vlwm.files import write_bytes, write_rows
 from vlwm.model.world_model import WorldModel
+from vlwm.training.dashboards import Listener
 from vlwm.training.optimiser import Optimiser, learning_rate
 
 REPORTS_PER_STAGE = 20
@@ -72,8 +74,8 @@ class _Losses(nn.Module):
 
 
 class Trainer:
-    def __init__(self, model: WorldModel, folder: Path, dtype: torch.dtype) -> None:
-        self.model, self.folder, self.dtype = model, folder, dtype
+    def __init__(self, model: WorldModel, folder: Path, dtype: torch.dtype, listener: Listener | None = None) -> None:
+        self.model, self.folder, self.dtype, self.listener = model, folder, dtype, listener
         self.metrics: list[dict[str, Any]] = []
         self.norms: list[Tensor] = []
         """The gradient norm of each update since the last report."""
@@ -174,6 +176,8 @@ class Trainer:
         self.metrics.append(row)
         if distributed.rank() == 0:
             write_rows(self.folder / records.METRICS, self.metrics)
+        if self.listener:
+            self.listener(row)
         return row
 
     def _save(self, stage: Stage, update: int, optimiser: Optimiser) -> None:
@@ -186,8 +190,8 @@ class Trainer:
             "metrics": self.metrics,
             "norms": [norm.item() for norm in self.norms],
         }
-        with replacing(self.folder / records.RESUME) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+        torch.save(state, buffer := io.BytesIO())  # writing to a file, torch would hide that the disk is full
+        write_bytes(self.folder / records.RESUME, buffer.getbuffer())
 
     def _load(self) -> dict[str, Any] | None:
         path = self.folder / records.RESUME

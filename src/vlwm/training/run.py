@@ -1,25 +1,28 @@
 """A training run: its folder, its split and its stages."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from vlwm import checkpoint, distributed, records
-from vlwm.config import Hardware, RunConfig
+from vlwm.config import DashboardConfig, Hardware, ReadConfig, RunConfig
 from vlwm.console import note
 from vlwm.data.corpus import Corpus, Segments
 from vlwm.data.dataset import Dataset
-from vlwm.data.split import make_split
+from vlwm.data.split import make_split, with_action_keys
 from vlwm.datasets import DataLike, open_dataset
-from vlwm.devices import resolve_device, resolve_dtype
+from vlwm.devices import require_memory, resolve_device, resolve_dtype
 from vlwm.errors import require
 from vlwm.files import differences, write_json
 from vlwm.model.encoders import ViTEncoder
+from vlwm.model.sizes import least_training_bytes
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.presets import default_preset, get_preset
+from vlwm.training.dashboards import dashboards
 from vlwm.training.dynamics import DynamicsStage
 from vlwm.training.guidance import GuideStage
 from vlwm.training.inputs import CachedFeatures, Inputs
@@ -36,18 +39,25 @@ def train(
 ) -> WorldModel:
     """Train on one dataset or several, into the run folder `out`. The same call again resumes.
 
-    `settings` change the preset by name, as in `steps=500`; those of `Hardware` may be among them.
+    `settings` change the preset by name, as in `steps=500`. Those of `Hardware`, `ReadConfig` and
+    `DashboardConfig` may be among them.
     """
-    hardware = Hardware.taken_from(settings)
+    hardware, reading = Hardware.taken_from(settings), ReadConfig.taken_from(settings)
+    logging = DashboardConfig.taken_from(settings)
     distributed.start()
     device = resolve_device(hardware.device)
     preset = preset or default_preset(device.type)
     if "backbone" in settings:
         settings.setdefault("encoder", "backbone")
     config = get_preset(preset).updated(**settings)
+    if Path(config.model.backbone).is_dir():  # so that the model loads from any working folder
+        config = config.updated(backbone=str(Path(config.model.backbone).resolve()))
     size, ranks = config.optim.batch_size, distributed.ranks()
     require(size % ranks == 0, f"batch_size is {size}; {ranks} ranks need a multiple of {ranks}.")
-    datasets = [open_dataset(item) for item in ([data] if isinstance(data, str | os.PathLike | Dataset) else data)]
+    needed = least_training_bytes(config, device.type == "cuda", ranks)
+    require_memory(needed, "Training at these sizes", "Use a smaller --batch-size, --image-size or model.", device)
+    items = [data] if isinstance(data, str | os.PathLike | Mapping | Dataset) else data
+    datasets = [open_dataset(item, **reading.flat()) for item in items]
     require(datasets, "Give at least one dataset to train on.")
     folder = Path(out)
     with torch.random.fork_rng([]):
@@ -58,7 +68,8 @@ def train(
             if (folder / records.MODEL / checkpoint.DESCRIPTION).exists():
                 note(f"{folder} is already trained.")
             else:
-                Trainer(model, folder, resolve_dtype(hardware.precision, device)).run(stages)
+                with dashboards(logging, folder, config) as listener:
+                    Trainer(model, folder, resolve_dtype(hardware.precision, device), listener).run(stages)
                 distributed.on_leader(lambda: checkpoint.save(model, folder / records.MODEL))
                 (folder / records.FEATURES).unlink(missing_ok=True)
     return checkpoint.load(folder, str(device))
@@ -72,17 +83,23 @@ def prepare(
     require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
     split = make_split(datasets, config.data)
     frozen, pretrained = config.model.encoder == "parts", config.model.encoder == "backbone"
-    cache_bytes = 0 if frozen or pretrained else int(hardware.cache_gb * 1e9)  # those read each frame once
-    corpus = Corpus(datasets, config.model.image_size, device, cache_bytes, config.data.draw_frames)
+    size, cache_bytes = config.model.image_size, int(hardware.cache_gb * 1e9)
+    corpus = Corpus(datasets, size, device, cache_bytes, config.data.draw_frames, once=frozen or pretrained)
     frameskip = config.model.frameskip
     train, validation = (
         Segments(corpus, keys, config.data.segment_frames, frameskip) for keys in (split.train, split.validation)
     )
+    if short := (corpus.lengths <= frameskip).sum():
+        note(f"Left out {short} of {len(corpus.lengths)} episodes, which have fewer than {frameskip} steps.")
     for name, segments in (("training", train), ("validation", validation)):
         require(len(segments), f"No {name} episode has the {frameskip} steps of one action block.")
-        if segments.too_short:
-            note(f"Left out {segments.too_short} {name} episodes of fewer than {frameskip} steps.")
-    provenance = Provenance(task=min(tasks, default=None), train_keys=split.train, validation_keys=split.validation)
+    task, first = min(tasks or {dataset.task for dataset in datasets if dataset.task}, default=None), datasets[0]
+    provenance = Provenance(
+        task=task,
+        train_keys=with_action_keys(datasets, split.train),
+        validation_keys=with_action_keys(datasets, split.validation),
+        scene=None if task else first.thumbnail(np.flatnonzero(np.isin(corpus.keys[: len(first)], split.train))),
+    )
     model = WorldModel(config, corpus.actions.shape[1], provenance)
     model.fit_actions(corpus.actions[train.action_rows])
     model.to(device)
@@ -103,18 +120,28 @@ def prepare(
 def _claim(folder: Path, preset: str, config: RunConfig, datasets: list[Dataset]) -> None:
     """Record what the run is, or check that the run already there is the same one."""
     path = folder / records.CONFIG
-    fingerprints = [dataset.fingerprint for dataset in datasets]
+    data = [_entry(dataset, folder) for dataset in datasets]
     if path.exists():
         old = records.read_run(folder)
-        changed = differences(
-            RunConfig().flat() | old["settings"] | {"data": [item["fingerprint"] for item in old["data"]]},
-            config.flat() | {"data": fingerprints},
+        # Earlier releases kept no fingerprint of the frames.
+        marks = {"data": "fingerprint"} | ({"frames": "frames"} if "frames" in old["data"][0] else {})
+        before, now = (
+            {name: [item[key] for item in items] for name, key in marks.items()} for items in (old["data"], data)
         )
+        changed = differences(RunConfig().flat() | old["settings"] | before, config.flat() | now)
         require(not changed, f"{folder} holds a different run ({changed}); choose another --out.")
     else:
-        taken = [name for name in (records.MODEL, records.METRICS, records.RESUME) if (folder / name).exists()]
+        own = (records.MODEL, records.METRICS, records.RESUME, records.FEATURES)
+        taken = [name for name in own if (folder / name).exists()]
         require(not taken, f"{folder} already has {' and '.join(taken)}; choose another --out.")
-    # Relative paths keep working when a run and its data move together.
-    paths = [os.path.relpath(Path(dataset.name).resolve(), folder.resolve()) for dataset in datasets]
-    data = [{"path": p, "fingerprint": f} for p, f in zip(paths, fingerprints, strict=True)]
     write_json(path, {"format": records.RUN_FORMAT, "preset": preset, "data": data, "settings": config.flat()})
+
+
+def _entry(dataset: Dataset, folder: Path) -> dict[str, Any]:
+    return {
+        # A relative path keeps working when a run and its data move together.
+        "path": dataset.path and os.path.relpath(dataset.path, folder.resolve()),
+        "fingerprint": dataset.fingerprint,
+        "frames": dataset.frames_fingerprint,
+        "reading": dataset.reading.flat(),
+    }

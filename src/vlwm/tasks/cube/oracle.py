@@ -1,13 +1,11 @@
 """Episodes of ogbench's plan oracle, which moves the cube to one random target after another."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 
-from vlwm.tasks.base import Trajectory
+from vlwm.tasks.base import Trajectory, global_random_seeded_by
 from vlwm.tasks.cube.physics import ACTION_SCALE, STEP_SECONDS, random_placement, shared_physics, yaw_of
 from vlwm.tasks.cube.scene import CUBE_POSITION, CUBE_QUATERNION
 
@@ -22,16 +20,6 @@ _ENVIRONMENT = SimpleNamespace(
         normalize_action=lambda change: (change / ACTION_SCALE).clip(-1, 1),
     )
 )
-
-
-@contextmanager
-def _global_random_seeded_by(rng: np.random.Generator) -> Iterator[None]:
-    saved = np.random.get_state()
-    np.random.seed(rng.integers(2**32, size=4))
-    try:
-        yield
-    finally:
-        np.random.set_state(saved)
 
 
 def demonstrate(rng: np.random.Generator, pace: float) -> Trajectory:
@@ -56,7 +44,7 @@ def demonstrate(rng: np.random.Generator, pace: float) -> Trajectory:
                 "privileged/target_block_pos": target_position,
                 "privileged/target_block_yaw": [target_yaw],
             }
-            with _global_random_seeded_by(rng):
+            with global_random_seeded_by(rng):
                 oracle.reset(None, seen | errand)
         # Step with the action as it will be stored, so that a replay is exact.
         actions.append(oracle.select_action(None, seen).astype(np.float32))

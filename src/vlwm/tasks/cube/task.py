@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from vlwm.tasks.base import Demonstrator, Task
+from vlwm.tasks.base import Benchmark, Demonstrator
 from vlwm.tasks.cube import oracle, physics, renderer, scene
 from vlwm.tasks.cube.scene import CUBE_POSITION
 
 GOAL_RADIUS = 0.04
 
 
-class Cube(Task):
+class Cube(Benchmark):
     name = "cube"
     action_dim = 5
     state_dim = scene.STATE_DIM

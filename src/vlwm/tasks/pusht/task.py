@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from vlwm.errors import require
-from vlwm.tasks.base import Demonstrator, Task
+from vlwm.tasks.base import Benchmark, Demonstrator
 from vlwm.tasks.pusht.demonstrator import demonstrate
 from vlwm.tasks.pusht.geometry import wrap
 from vlwm.tasks.pusht.physics import Arenas, initial_state
@@ -20,7 +20,7 @@ GOAL_RADIUS = 20
 GOAL_ANGLE = np.pi / 9
 
 
-class PushT(Task):
+class PushT(Benchmark):
     name = "pusht"
     action_dim = 2
     state_dim = 7

@@ -21,7 +21,8 @@ class BloscChunks:
     def can_read(column: h5py.Dataset) -> bool:
         properties = column.id.get_create_plist()
         filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
-        return filters == [hdf5plugin.BLOSC_ID] and column.chunks[0] > 1 and column.chunks[1:] == column.shape[1:]
+        whole_frames = bool(filters) and column.chunks[0] > 1 and column.chunks[1:] == column.shape[1:]
+        return whole_frames and filters == [hdf5plugin.BLOSC_ID] and column.dtype == np.uint8
 
     def __init__(self, column: h5py.Dataset, path: Path) -> None:
         self.path, self.rows_per_chunk = path.resolve(), column.chunks[0]

@@ -1,0 +1,28 @@
+"""stable-worldmodel's Lance table: a row for each step, with pictures as JPEG bytes."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from vlwm.data.formats.arrow import numeric_columns
+from vlwm.data.frames import EncodedFrames
+from vlwm.data.source import EPISODE_NUMBERS, Source
+from vlwm.errors import optional_import, require
+
+
+def read(path: Path) -> Source:
+    table = optional_import("lance", "lance").dataset(str(path.resolve()))
+    rows, schema = table.count_rows(), table.schema
+    require(rows, f"{path} has no episodes.")
+
+    def pictures(name: str, wanted: np.ndarray) -> list[bytes | None]:
+        return table.take(wanted, columns=[name])[name].to_pylist()
+
+    cameras = [field.name for field in schema if str(field.type) in ("binary", "large_binary")]
+    episodes = next((name for name in EPISODE_NUMBERS if name in schema.names), schema.names[0])
+    columns = numeric_columns(
+        str(path), table.head(1), rows, lambda name: table.to_table(columns=[name])[name], episodes
+    )
+    opened = {name: partial(EncodedFrames, rows, partial(pictures, name)) for name in cameras}
+    return Source.of_columns(str(path), "Lance", columns, cameras=opened)

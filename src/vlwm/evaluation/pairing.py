@@ -1,0 +1,98 @@
+"""A model with the data that it is measured on, checked to belong together."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from vlwm import checkpoint, records
+from vlwm.collection import demonstrate
+from vlwm.config import ReadConfig, TrialConfig
+from vlwm.data.dataset import Dataset, Simulated
+from vlwm.datasets import DataLike, from_trajectories, open_dataset
+from vlwm.errors import VlwmError, require
+from vlwm.model.world_model import WorldModel
+from vlwm.tasks import BENCHMARKS, get_task, make_task
+from vlwm.tasks.base import REFERENCE_SIZE, Task, Trajectory
+from vlwm.tasks.gym import HOOKS, STATE, EnvLike, GymTask
+
+# Above any seed that `collect` accepts, so fresh episodes are in no collected file.
+_FRESH_SEEDS = {"test": 2**32, "all": 2**32, "validation": 2**33}
+_FRESH_STEPS_PER_TRIAL = 200
+_LEAST_LIKENESS, _MOST_LEVELS_APART = 0.5, 10
+
+
+def open_pair(
+    name: str | os.PathLike[str], data: DataLike | None, device: str, reading: ReadConfig, config: TrialConfig
+) -> tuple[WorldModel, Dataset]:
+    """The data is `data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
+    dataset = _run_dataset(Path(name), reading) if data is None else open_dataset(data, **reading.flat())
+    model = checkpoint.load(name, device, dataset)
+    task = model.provenance.task
+    if dataset is None:
+        model.require_action_statistics()
+        require(task in BENCHMARKS, "This model is of no built-in task; give --data.")
+        return model, fresh_episodes(str(task), config)
+    # An environment can be named in several ways, so only a built-in task's name decides.
+    names = {task, dataset.task} - {None}
+    require(
+        model.action_dim == dataset.actions.shape[1] and (len(names) < 2 or not names & BENCHMARKS.keys()),
+        f"The model learned {task or 'another task'}, but {dataset.name} is {dataset.task or 'other'} data.",
+    )
+    return model, dataset
+
+
+def _run_dataset(folder: Path, reading: ReadConfig) -> Dataset | None:
+    if not records.is_run(folder):
+        return None
+    entry = records.read_run(folder)["data"][0]
+    require(entry["path"], "The run was trained on arrays in memory; give them as its data.")
+    path = (folder.resolve() / entry["path"]).resolve()
+    require(path.exists(), f"The run's dataset is no longer at {path}; give --data.")
+    dataset = open_dataset(path, **entry.get("reading", {}) | {k: v for k, v in reading.flat().items() if v})
+    require(
+        dataset.fingerprint == entry["fingerprint"] or reading != ReadConfig(),
+        f"{path} has changed since the run was trained on it; name it with --data to use it anyway.",
+    )
+    return dataset
+
+
+def scene_mismatch(model: WorldModel, dataset: Dataset) -> str | None:
+    """Why the data seems to be of another task, where no name can tell."""
+    scene = model.provenance.scene
+    if scene is None:
+        return None
+    found = dataset.thumbnail(np.arange(len(dataset)))
+    own, other = (picture.ravel() - picture.mean() for picture in (scene, found))
+    alike = own @ other >= _LEAST_LIKENESS * np.linalg.norm(own) * np.linalg.norm(other)
+    if alike or np.abs(found - scene).mean() <= _MOST_LEVELS_APART:
+        return None
+    return f"The frames of {dataset.name} look nothing like those that the model learned from: another task or camera?"
+
+
+def with_simulator(dataset: Dataset, named: EnvLike | None) -> tuple[Dataset, Task]:
+    """The task that restores the dataset's states. An environment's code runs only if the user names it."""
+    if named is None and dataset.simulated is None:
+        raise VlwmError(
+            f"{dataset.name} has no states of a built-in task, so its trials cannot be restored. Name its environment "
+            f"with --task {dataset.task or 'module:factory'}; with no simulator, use vlwm drift, probe or imagine."
+        )
+    task = make_task(named or str(dataset.task))
+    if not isinstance(task, GymTask):
+        require(dataset.simulated and dataset.task == task.name, f"{dataset.name} has no states of {task.name}.")
+        return dataset, task
+    require(task.restorable, f"To be evaluated, {task.name} needs a wrapper with the methods {', '.join(HOOKS)}.")
+    require(STATE in dataset.columns, f"{dataset.name} has no column {STATE!r}; collect it with {task.name}.")
+    return replace(dataset, simulated=Simulated(task.name, dataset.column(STATE).astype(np.float64), task.render)), task
+
+
+def fresh_episodes(task: str, config: TrialConfig) -> Dataset:
+    """New episodes from the built-in demonstrator: enough for about one a trial, even at long offsets."""
+    simulator, seed = get_task(task), _FRESH_SEEDS[config.split] + config.seed
+    demonstrator, size = simulator.demonstrator(), simulator.episodes_per_batch
+    wanted = _FRESH_STEPS_PER_TRIAL * min(max(config.trials, 20), 2000)
+    trajectories: list[Trajectory] = []
+    while sum(len(trajectory.actions) for trajectory in trajectories) < wanted:
+        trajectories += demonstrate(demonstrator, range(len(trajectories), len(trajectories) + size), seed)
+    return from_trajectories(task, trajectories, REFERENCE_SIZE)

@@ -1,0 +1,74 @@
+"""Sending the rows of `metrics.jsonl` to TensorBoard or Weights & Biases too."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from vlwm import distributed
+from vlwm.config import DashboardConfig, RunConfig
+from vlwm.data.columns import first_line
+from vlwm.errors import VlwmError, optional_import
+
+Listener = Callable[[dict[str, Any]], None]
+
+
+@contextmanager
+def dashboards(config: DashboardConfig, folder: Path, run: RunConfig) -> Iterator[Listener]:
+    senders: list[Callable[[str, int, dict[str, float]], Any]] = []
+
+    def listen(row: dict[str, Any]) -> None:
+        numbers = {}
+        for name, value in row.items():
+            if isinstance(value, list):
+                numbers |= {f"{row['stage']}/{name}_k{k}": item for k, item in enumerate(value, 1)}
+            elif name not in ("stage", "update"):
+                numbers[f"{row['stage']}/{name}"] = value
+        for send in senders:
+            send(row["stage"], row["update"], numbers)
+
+    with ExitStack() as stack:
+        if config.tensorboard and distributed.rank() == 0:
+            senders.append(stack.enter_context(_tensorboard(folder)))
+        if config.wandb and distributed.rank() == 0:
+            senders.append(stack.enter_context(_wandb(config.wandb, folder, run)))
+        yield listen
+
+
+@contextmanager
+def _tensorboard(folder: Path) -> Iterator[Any]:
+    optional_import("tensorboard", "tensorboard")
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(str(folder / "tensorboard"), flush_secs=5) as writer:
+        yield lambda _, update, numbers: [writer.add_scalar(name, value, update) for name, value in numbers.items()]
+
+
+@contextmanager
+def _wandb(project: str, folder: Path, run: RunConfig) -> Iterator[Any]:
+    wandb = optional_import("wandb", "wandb")
+    # A resumed run goes on in the same record. Only settings and metrics are sent.
+    key = hashlib.sha256(f"{folder.resolve()}{run}".encode()).hexdigest()[:12]
+    quiet = wandb.Settings(
+        console="off", save_code=False, disable_git=True, x_disable_meta=True, x_save_requirements=False
+    )
+    try:
+        record = wandb.init(
+            project=project,
+            name=folder.resolve().name,
+            id=key,
+            resume="allow",
+            dir=folder,
+            config=run.flat(),
+            settings=quiet,
+        )
+    except wandb.Error as error:
+        raise VlwmError(f"Cannot log to Weights & Biases: {first_line(error)}") from None
+
+    def send(stage: str, update: int, numbers: dict[str, float]) -> None:
+        record.define_metric(f"{stage}/*", step_metric=f"{stage}/update")
+        record.log(numbers | {f"{stage}/update": update})
+
+    with record:
+        yield send
