@@ -29,7 +29,7 @@ bench-gpu bench-rehearsal: bench-%: .venv/installed-dev $(PEER)/installed
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cube,zarr,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
 	touch $@
 
 $(PEER)/installed: benchmarks/peer-requirements.txt

@@ -17,6 +17,10 @@ ENVIRONMENTS = {
     "cube": ("swm/OGBCube-v0", {"env_type": "single", "ob_type": "states", "visualize_info": False,
                                 "width": 224, "height": 224}),
 }  # fmt: skip
+TWOROOM_SETUP = [
+    {"method": "_set_state", "args": {"state": {"value": "proprio"}}},
+    {"method": "_set_goal_state", "args": {"goal_state": {"value": "goal_proprio"}}},
+]
 
 
 def lewm(device):
@@ -122,15 +126,11 @@ def evaluate(device, path, trials, candidates, iterations):
     world = swm.World("swm/TwoRoom-v1", trials, (224, 224), max_episode_steps=100)
     config, transform = swm.PlanConfig(5, 5, action_block=5), dict.fromkeys(["pixels", "goal"], to_tensor)
     world.set_policy(swm.policy.WorldModelPolicy(solver(device, candidates, iterations), config, transform=transform))
-    callables = [
-        {"method": "_set_state", "args": {"state": {"value": "proprio"}}},
-        {"method": "_set_goal_state", "args": {"goal_state": {"value": "goal_proprio"}}},
-    ]
     episodes = np.flatnonzero(data.lengths > 75)[:trials].tolist()
 
     def run():
         world.evaluate(dataset=data, episodes_idx=episodes, start_steps=[0] * trials, goal_offset=75,
-                       eval_budget=50, callables=callables)  # fmt: skip
+                       eval_budget=50, callables=TWOROOM_SETUP)  # fmt: skip
 
     return {"seconds": timed(run), "units": trials}
 

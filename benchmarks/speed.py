@@ -130,7 +130,13 @@ def gpu_suite(folder, rehearsal):
     cases += training_cases(device, f"{folder}/published.h5", 16 if rehearsal else 1024, 1 if rehearsal else 20)
     if not rehearsal:
         cases += [
-            Case(f"{case.name}, compiled", case.unit, ("train", case.ours[1] | {"compiled": True}), case.peer, case.peer_units)
+            Case(
+                f"{case.name}, compiled",
+                case.unit,
+                ("train", case.ours[1] | {"compiled": True}),
+                case.peer,
+                case.peer_units,
+            )
             for case in cases[-2:]
         ]
     run = {"device": device, "episodes": 10 if rehearsal else 3000, "trials": 2 if rehearsal else 200}

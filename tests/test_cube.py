@@ -16,8 +16,10 @@ for module in ("mujoco", "ogbench"):
 
 from vlwm.errors import VlwmError  # noqa: E402
 from vlwm.images import resize  # noqa: E402
-from vlwm.tasks import get_task  # noqa: E402
-from vlwm.tasks.cube import opengl  # noqa: E402
+from vlwm.tasks import (
+    get_task,
+    opengl,
+)
 from vlwm.tasks.cube.meshes import simplify  # noqa: E402
 from vlwm.tasks.cube.scene import CUBE_POSITION  # noqa: E402
 
@@ -237,7 +239,7 @@ def test_every_failed_back_end_is_reported(monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     monkeypatch.setattr(opengl, "_TRIAL", "raise OSError('no driver')")
     with pytest.raises(VlwmError, match=r"(?s)libosmesa6.*egl: OSError: no driver.*osmesa: .*glfw: "):
-        opengl._context_class.__wrapped__()
+        opengl.working_backend.__wrapped__()
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

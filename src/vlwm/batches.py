@@ -5,14 +5,17 @@ joined, so a rerun only has to make the missing ones.
 """
 
 import json
+import pickle
 import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import as_completed
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
+import cloudpickle
 import h5py
 
 from vlwm import distributed
@@ -83,8 +86,16 @@ def _write_all(job: Job, batches: dict[Path, range], workers: int) -> Iterator[i
         worth_a_pool |= workers == 0 and cores > 1 and time_left > _SECONDS_WORTH_A_POOL
     if batches:
         with worker_pool(min(workers or cores, len(batches))) as pool:
-            futures = [pool.submit(job.write_part, path, episodes) for path, episodes in batches.items()]
+            pickled = cloudpickle.dumps(job)
+            futures = [pool.submit(_write_in_worker, pickled, path, episodes) for path, episodes in batches.items()]
             yield from (future.result() for future in as_completed(futures))
+
+
+_unpickled = lru_cache(maxsize=1)(pickle.loads)  # so that a worker sets a job up once
+
+
+def _write_in_worker(job: bytes, path: Path, episodes: range) -> int:
+    return _unpickled(job).write_part(path, episodes)
 
 
 def _join(paths: list[Path], out: Path, attributes: dict[str, Any]) -> None:

@@ -85,7 +85,7 @@ class _Recording(Job):
         columns = dict(task.columns(np.concatenate([trajectory.states for trajectory in trajectories])))
         columns["action"] = np.concatenate([trajectory.action_rows for trajectory in trajectories])
         if self.demos:
-            columns[SOURCE] = np.repeat([trajectory.source for trajectory in trajectories], lengths).astype(np.int32)  # type: ignore[arg-type]
+            columns[SOURCE] = np.repeat([trajectory.source for trajectory in trajectories], lengths).astype(np.int32)
         for row, trajectory in zip(writer.append(lengths, columns), trajectories, strict=True):
             states = torch.from_numpy(trajectory.states[:: self.stride].copy())
             if trajectory.frames is not None:

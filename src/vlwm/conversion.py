@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ class _Conversion(Job):
     image_size: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker opens the source for itself, once."""
+        """A worker opens the source for itself."""
         return _reopened, (self.dataset.path, self.dataset.reading, self.image_size)
 
     @cached_property
@@ -96,6 +96,5 @@ class _Conversion(Job):
                 )
 
 
-@lru_cache(maxsize=1)
 def _reopened(path: Path, reading: ReadConfig, image_size: int) -> _Conversion:
     return _Conversion(open_dataset(path, **reading.flat()), image_size)

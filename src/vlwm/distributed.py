@@ -54,9 +54,9 @@ def on_leader(action: Callable[[], T]) -> T:
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path, *subfolders: str) -> Iterator[None]:
     """`files.exclusive`, held by the first rank for all."""
-    with exclusive(folder) if rank() == 0 else nullcontext():
+    with exclusive(folder, *subfolders) if rank() == 0 else nullcontext():
         gather(None)
         yield
 

@@ -37,8 +37,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Create `folder` and keep other writers out. The lock dies with the process."""
+def exclusive(folder: Path, *subfolders: str) -> Iterator[None]:
+    """Create `folder` and keep other writers out of it and its `subfolders`. The lock dies with the process."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock")
     try:
@@ -46,8 +46,9 @@ def exclusive(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise VlwmError(f"Another process is writing {folder}; wait for it or choose another --out.") from None
     try:
-        for abandoned in folder.glob(".*.tmp"):
-            abandoned.unlink(missing_ok=True)
+        for own in (".", *subfolders):
+            for abandoned in (folder / own).glob(".*.[0-9]*.tmp"):
+                abandoned.unlink(missing_ok=True)
         yield
     finally:
         lock.release()

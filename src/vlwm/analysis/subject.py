@@ -48,7 +48,8 @@ class Subject:
         """Up to `count` random rows with a frame, in order, of the `episodes` (a mask) that go on for `steps_after`."""
         data = self.dataset
         spans = [
-            data[i].rows[: max(0, data.lengths[i] - steps_after) : data.frame_stride] for i in np.flatnonzero(episodes)
+            data[i].rows[: max(0, data.lengths[i] - steps_after) : data.frame_stride]
+            for i in np.flatnonzero(episodes).tolist()
         ]
         return np.sort(np.random.default_rng(0).permutation(np.concatenate(spans))[:count])
 

@@ -191,6 +191,6 @@ def naming_frames(where: str, camera: str, offsets: np.ndarray) -> Iterator[None
     try:
         yield
     except BadFrame as bad:
-        episode = max(0, np.searchsorted(offsets, bad.row, side="right") - 1)
+        episode = max(0, int(np.searchsorted(offsets, bad.row, side="right")) - 1)
         step = bad.row - offsets[episode] if len(offsets) else 0
         raise VlwmError(f"{where}: in column {camera!r}, frame {step} of episode {episode} {bad.fault}.") from None

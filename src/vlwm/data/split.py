@@ -45,18 +45,19 @@ def _first_state_keys(dataset: Dataset) -> np.ndarray:
 def known_among(dataset: Dataset, *key_sets: np.ndarray) -> list[np.ndarray]:
     """For each set, whether it holds each episode, by either kind of key."""
     kinds = [episode_keys(dataset), action_keys(dataset)]
-    return [np.isin(kinds, keys).any(0) for keys in key_sets]
+    return [np.logical_or(*np.isin(kinds, keys)) for keys in key_sets]
 
 
 def with_action_keys(datasets: Sequence[Dataset], keys: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([keys, *(action_keys(d)[np.isin(episode_keys(d), keys)] for d in datasets)]))
 
 
-def make_split(datasets: Sequence[Dataset], config: DataConfig) -> Split:
+def make_split(datasets: Sequence[Dataset], config: DataConfig, frameskip: int = 1) -> Split:
     """Hold out the configured shares of each dataset's keys. A key's first dataset decides its place."""
     seen = train = validation = np.empty(0, np.int64)
     for dataset in datasets:
-        keys = np.setdiff1d(episode_keys(dataset), seen)
+        own = episode_keys(dataset)
+        keys = np.setdiff1d(own, seen)
         require(
             len(seen) or len(keys) >= 3,
             f"{dataset.name} has {len(keys)} distinct episodes; train, validation and test need at least 3.",
@@ -64,6 +65,9 @@ def make_split(datasets: Sequence[Dataset], config: DataConfig) -> Split:
         seen = np.append(seen, keys)
         keys = np.random.default_rng(config.split_seed).permutation(keys)
         tests, validations = (max(1, int(len(keys) * s)) for s in (config.test_share, config.validation_share))
+        usable = np.isin(keys, own[dataset.lengths > frameskip])
+        if not len(validation) and not usable[tests : tests + validations].any():
+            keys = np.append(keys[usable], keys[~usable])  # chance left only too short episodes to validate on
         validation = np.append(validation, keys[tests : tests + validations])
         train = np.append(train, keys[tests + validations :] if config.hold_out else keys)
     return Split(np.sort(train), np.sort(validation))

@@ -49,7 +49,9 @@ class VideoFrames(StoredFrames):
     def _frame(self, row: int) -> Any:
         index = self.file_of_row[row]
         try:
-            self.open[index] = self.open.pop(index, None) or _Video(self.av, self.files[index], self.fps)
+            if index not in self.open:
+                self.open[index] = _Video(self.av, self.files[index], self.fps)
+            self.open.move_to_end(index)
             if len(self.open) > _MOST_OPEN:
                 self.open.popitem(last=False)[1].container.close()
             frame = self.open[index].frame(int(self.numbers[row]))

@@ -26,7 +26,7 @@ _LEAST_LIKENESS, _MOST_LEVELS_APART = 0.5, 10
 def open_pair(
     name: str | os.PathLike[str], data: DataLike | None, device: str, reading: ReadConfig, config: TrialConfig
 ) -> tuple[WorldModel, Dataset]:
-    """The data is `data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
+    """`data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
     dataset = _run_dataset(Path(name), reading) if data is None else open_dataset(data, **reading.flat())
     model = checkpoint.load(name, device, dataset)
     task = model.provenance.task

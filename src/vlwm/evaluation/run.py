@@ -80,7 +80,7 @@ def evaluate(
         for label, agent in policies.items()
         for trials in all_trials
     }
-    with distributed.claimed(folder), ProgressBar() as bar:
+    with distributed.claimed(folder, records.ANIMATIONS), ProgressBar() as bar:
         saved = distributed.on_leader(lambda: records.read_outcomes(folder))
         finished = {outcome.cell for outcome in saved}
         missing = [cell for cell in cells if cell not in finished]

@@ -76,7 +76,7 @@ class ViTEncoder(Encoder):
         patches = self.patches(self.normalised(frames)).flatten(2).mT
         x = torch.cat([self.class_token.expand(len(frames), -1, -1), patches], 1) + self.positions
         x = x.to(next(self.blocks.parameters()).dtype)  # planning may narrow the blocks
-        layer = self.training_layer if torch.is_grad_enabled() else Block.forward
+        layer: Callable[..., tuple[Tensor, Tensor]] = self.training_layer if torch.is_grad_enabled() else Block.forward
         for block in self.blocks[:-1]:
             x, _ = layer(block, x)
         x, _ = self.blocks[-1](x, read=slice(0, 1))
@@ -120,7 +120,7 @@ class ConvEncoder(Encoder):
         self.mean_frame = pixels.mean(0)
         self.contrast = 1 / (pixels - self.mean_frame).std().clamp(min=0.01)
 
-    def _load_from_state_dict(self, saved: Mapping[str, Tensor], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, saved: Mapping[str, Tensor], prefix: str, *arguments: Any) -> None:
         for name in ("mean_frame", "contrast"):
             if prefix + name in saved:
                 setattr(self, name, torch.empty_like(saved[prefix + name], device=self.pixel_scale.device))

@@ -20,8 +20,8 @@ Scores = Callable[[str, str, str, int], Draws]
 """Success in percent, given a task, a variant, a planner and an offset: ours, or the paper's."""
 
 NOTE = (
-    "Each claim is one difference on identical trials, positive if the claim holds, with a 95% interval from resampling "
-    "demonstrations and training seeds. It is supported if the interval lies above zero. It is not supported if, "
+    "Each claim is one difference on identical trials, positive if the claim holds, with a 95% interval from "
+    "resampling episodes and training seeds. It is supported if the interval lies above zero. It is not supported if, "
     "instead, the interval lies below the paper's own difference, or below zero where the paper gives none. The claim "
     "of 13 points must also reach that size. For a task with one seed, the interval leaves out the luck of training."
 )
@@ -86,8 +86,9 @@ def _claims() -> list[Claim]:
         paper = np.mean([published.PROBES["lewm"][q][0] - published.PROBES["vlwm"][q][0] for q in quantities])
         return Claim(text, partial(_probe_gain, quantities), float(paper), "+.3f")
 
+    headline = on_success("VLWM beats LeWM by 13 points (best of five planners)", partial(_gain, BEST, OFFSETS))
     return [
-        replace(on_success("VLWM beats LeWM by 13 points (best of five planners)", partial(_gain, BEST, OFFSETS)), of_size=True),
+        replace(headline, of_size=True),
         on_success("VLWM beats LeWM (P1, k* chosen on validation)", partial(_gain, CHOSEN, OFFSETS)),
         on_success("That gap grows with the offset (75 and 100 against 25 and 50)", _growth),
         on_success("Variable chunks beat fixed ones (P2 and P3 against P1)", _variable_gain),
@@ -97,7 +98,7 @@ def _claims() -> list[Claim]:
         on_probes("Probes of the block's angle improve", "block angle"),
         Claim("VLWM drifts less than LeWM (fall in error at 100 steps)", partial(_drift_gain, "lewm"), style="+.3f"),
         Claim("Long jumps drift less than VLWM's own single steps", partial(_drift_gain, "vlwm"), style="+.3f"),
-    ]  # fmt: skip
+    ]
 
 
 def _mean(scores: Scores, task: str, variant: str, planners: Sequence[str], offsets: Sequence[int] = OFFSETS) -> Draws:

@@ -22,7 +22,7 @@ from vlwm.files import differences, exclusive, read_json, read_rows, write_json,
 from vlwm.presets import default_preset
 from vlwm.study.design import FORMAT, PARTS, Run, Step, list_runs
 from vlwm.study.estimate import describe_work
-from vlwm.study.page import write_study_report
+from vlwm.study.page import EXPORT, write_study_report
 from vlwm.study.scales import Episodes, Scale, get_scale
 from vlwm.training import train
 from vlwm.workers import own_cores, worker_pool
@@ -62,7 +62,7 @@ def reproduce(
         note(describe_work(runs, folder, hardware, workers))
     if config.dry_run:
         return None
-    with exclusive(folder):
+    with exclusive(folder, EXPORT):
         write_json(folder / records.STUDY, {"format": FORMAT, "settings": identity})
         if runs:
             _run_all(runs, folder, scale.preset, demos, hardware, workers)

@@ -92,11 +92,9 @@ def _cpu() -> Scale:
                 (_drawn("tworoom", 3000),),
                 {"steps": 2000, "guide_ratio": 0.6},
                 seeds=3,
-                tuned={"lewm": {"sigreg_weight": 0.002}},
+                tuned={"lewm": {"sigreg_weight": 0.0035}},
             ),
-            "pusht": Recipe(
-                _pusht(3800, 2500), {"steps": 8000, **rich}, seeds=3
-            ),
+            "pusht": Recipe(_pusht(3800, 2500), {"steps": 8000, **rich}, seeds=3),
             "cube": Recipe((_stored("cube", 700, 64),), {"steps": 6000, "image_size": 48, "guide_ratio": 0.4}),
         },
         _backbone(800, 112, steps=2500, guide_ratio=0.5),

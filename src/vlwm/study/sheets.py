@@ -70,7 +70,7 @@ class Tables:
 
     def planners(self, task: str) -> list[Sheet]:
         rows = _AGENTS | {label: ("vlwm", name) for label, name in _CONTROLS.items()}
-        success = {label: [partial(self._success, task, *row, o) for o in OFFSETS] for label, row in rows.items()}
+        success = {label: [partial(self._success, task, v, p, o) for o in OFFSETS] for label, (v, p) in rows.items()}
         gains = {
             label: [partial(self._gain, task, row, _BASELINE, o) for o in OFFSETS]
             for label, row in _AGENTS.items()
@@ -84,7 +84,7 @@ class Tables:
     def curriculum(self, task: str) -> list[Sheet]:
         if not self.findings.runs[task, "no-curriculum"]:
             return []
-        rows = {
+        rows: dict[str, list[Lazy]] = {
             label: [*(partial(self._success, task, variant, BEST, o) for o in OFFSETS), *self._training(task, variant)]
             for label, variant in _CURRICULA.items()
         }
@@ -96,7 +96,7 @@ class Tables:
         if not self.findings.runs["tworoom", "eq3"]:
             return []
         offset, usual = OFFSETS[-1], _OBJECTIVES["VLWM"]
-        rows = {
+        rows: dict[str, list[Lazy]] = {
             label: [
                 partial(self._success, "tworoom", *row, offset, beside=False),
                 partial(self._gain, "tworoom", row, usual, offset) if row != usual else partial(Cell, ""),
@@ -112,7 +112,9 @@ class Tables:
             label = planner + f"-horizon={horizon}" * (horizon != HORIZONS[0])
             return Cell.of_rate(rate(self.findings.trials("tworoom", variant, label, OFFSETS[-1], HORIZON_BUDGET)))
 
-        rows = {label: [partial(cell, *row, h) for h in HORIZONS] for label, row in (_PLANNERS | _SINGLE_STEPS).items()}
+        rows = {
+            label: [partial(cell, v, p, h) for h in HORIZONS] for label, (v, p) in (_PLANNERS | _SINGLE_STEPS).items()
+        }
         note = f"The budget is {HORIZON_BUDGET} steps, which the longest plan needs to be carried out."
         return _sheet("Planning horizons, TwoRoom at offset 100", [f"{h} blocks" for h in HORIZONS], rows, note=note)
 
@@ -124,11 +126,11 @@ class Tables:
         sheet = probe_sheet(title, rows, self.findings.names)
         if task != "pusht":
             return [replace(sheet, folded=True)]
-        paper = {METHOD_NAMES[method]: scores for method, scores in published.PROBES.items()}
-        cells = {
-            name: [_beside_probe(cell, *paper[name][q]) if cell and q in paper[name] else cell for q, cell in zip(sheet.columns, row, strict=True)]
-            for name, row in sheet.rows.items()
-        }  # fmt: skip
+        cells = {}
+        for method, name in METHOD_NAMES.items():
+            if name in sheet.rows:
+                papers = map(published.PROBES[method].get, sheet.columns)
+                cells[name] = list(map(_beside_probe, sheet.rows[name], papers))
         return [replace(sheet, rows=cells)]
 
     def backbone(self) -> list[Sheet]:
@@ -165,5 +167,8 @@ class Tables:
         return [partial(mean, "gradient_median", False), spikes, partial(mean, "effective_rank", True)]
 
 
-def _beside_probe(cell: Cell, error: float, r: float) -> Cell:
+def _beside_probe(cell: Cell | None, paper: tuple[float, float] | None) -> Cell | None:
+    if cell is None or paper is None:
+        return cell
+    error, r = paper
     return replace(cell, numbers={**cell.numbers, "paper_r": r}).beside(error, f"{error}, r = {r}")

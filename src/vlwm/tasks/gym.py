@@ -4,7 +4,9 @@ Recording needs only continuous actions and `rgb_array` rendering. Evaluation al
 environment or on a wrapper: `save_state()`, `restore_state(state)` and `reached(state, goal)`.
 """
 
+import atexit
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +23,7 @@ from torch import Tensor
 from vlwm.errors import VlwmError, require
 from vlwm.images import resize
 from vlwm.tasks.base import Demonstrator, Task, Trajectory, global_random_seeded_by
+from vlwm.tasks.opengl import working_backend
 
 EnvLike = str | Callable[..., gymnasium.Env]
 PolicyLike = str | Callable[[Any], Any]
@@ -77,6 +80,10 @@ class GymTask(Task):
 
     def __init__(self, env: EnvLike) -> None:
         self.name, self.env = name_of(env), _make(env)
+        atexit.register(self.env.close)  # while its libraries are still loaded
+        # Gymnasium's MuJoCo environments would otherwise look for a display, which a server lacks.
+        if "gymnasium.envs.mujoco" in sys.modules and (backend := working_backend()):
+            os.environ["MUJOCO_GL"] = backend
         space = self.env.action_space
         if not (isinstance(space, gymnasium.spaces.Box) and space.dtype and space.dtype.kind == "f"):
             raise VlwmError(f"{self.name} has the actions {space}; vlwm needs continuous ones, a Box of floats.")

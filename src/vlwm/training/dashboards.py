@@ -19,7 +19,7 @@ def dashboards(config: DashboardConfig, folder: Path, run: RunConfig) -> Iterato
     senders: list[Callable[[str, int, dict[str, float]], Any]] = []
 
     def listen(row: dict[str, Any]) -> None:
-        numbers = {}
+        numbers: dict[str, float] = {}
         for name, value in row.items():
             if isinstance(value, list):
                 numbers |= {f"{row['stage']}/{name}_k{k}": item for k, item in enumerate(value, 1)}

@@ -63,7 +63,7 @@ def train(
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
         model, stages = prepare(datasets, config, device, hardware, folder)
-        with distributed.claimed(folder):
+        with distributed.claimed(folder, records.MODEL):
             distributed.on_leader(lambda: _claim(folder, preset, config, datasets))
             if (folder / records.MODEL / checkpoint.DESCRIPTION).exists():
                 note(f"{folder} is already trained.")
@@ -81,7 +81,7 @@ def prepare(
     """A new model on the device, and the stages that train it."""
     tasks = {dataset.simulated.task for dataset in datasets if dataset.simulated}
     require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
-    split = make_split(datasets, config.data)
+    split = make_split(datasets, config.data, config.model.frameskip)
     frozen, pretrained = config.model.encoder == "parts", config.model.encoder == "backbone"
     size, cache_bytes = config.model.image_size, int(hardware.cache_gb * 1e9)
     corpus = Corpus(datasets, size, device, cache_bytes, config.data.draw_frames, once=frozen or pretrained)

@@ -128,7 +128,8 @@ class _Table:
         chunks = []
         for path in self.files:
             with reading(f"{path}: column {name!r}"), self.parquet.ParquetFile(path) as file:
-                chunks += file.read([name], use_threads=False)[name].chunks
+                own = file.read([name], use_threads=False)[name]
+                chunks += (own.cast(chunks[0].type) if chunks else own).chunks
         return optional_import("pyarrow", "lerobot").chunked_array(chunks)
 
     def pictures(self, name: str, rows: np.ndarray) -> Sequence[bytes | None]:

@@ -41,7 +41,7 @@ def root_in_zip(path: Path) -> str | None:
     """The outermost group, which a published zip may keep some folders down."""
     with zipfile.ZipFile(path) as archive:
         groups = [member.parts[:-1] for member in map(PurePosixPath, archive.namelist()) if member.name in _GROUP_FILES]
-    return "/".join(min(groups, key=len)) if groups else None
+    return min(map("/".join, groups), key=len) if groups else None
 
 
 def read(path: Path) -> Source:

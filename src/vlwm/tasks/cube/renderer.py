@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from vlwm.images import resize
+from vlwm.tasks import opengl
 from vlwm.tasks.base import REFERENCE_SIZE
-from vlwm.tasks.cube import opengl, scene
+from vlwm.tasks.cube import scene
 from vlwm.tasks.cube.meshes import simplify
 
 _ARM_GROUP, _COLLISION_GROUP = 2, 3

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from vlwm.errors import VlwmError, require
+from vlwm.errors import VlwmError, optional_import, require
 
 _ARRAYS = ("data/state", "data/action", "meta/episode_ends")
 _GROUP_FILES = (".zgroup", "zarr.json")
@@ -78,10 +78,7 @@ def _read_arrays(path: Path) -> list[np.ndarray]:
 
 
 def _read_zarr(path: Path, root: str) -> list[np.ndarray]:
-    try:
-        import zarr
-    except ImportError as error:
-        raise VlwmError(f'Reading {path} needs zarr: pip install "vlwm[zarr]"') from error
+    zarr = optional_import("zarr", "zarr")
     open_store = zarr.storage.LocalStore if path.is_dir() else zarr.storage.ZipStore
     with open_store(path, read_only=True) as store:
         group = zarr.open_group(store, path=root, mode="r")

@@ -7,8 +7,6 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-import mujoco
-
 from vlwm.errors import VlwmError
 
 # EGL comes first because it uses a GPU where there is one.
@@ -44,22 +42,24 @@ def _failure(backend: str) -> str | None:
 
 
 @cache
-def _context_class() -> Any:
+def working_backend() -> str | None:
+    """The one in MUJOCO_GL, or else the first that works; None leaves the choice to MuJoCo."""
     chosen = os.environ.get("MUJOCO_GL")
     if not chosen and sys.platform != "linux":
-        return mujoco.GLContext
+        return None
     failures = []
     for backend in [chosen] if chosen else _LINUX_BACKENDS:
         if (failure := _failure(backend)) is None:
-            return mujoco.GLContext if chosen else import_module(f"mujoco.{backend}").GLContext
+            return backend
         failures.append(f"\n  {backend}: {failure}")
     advice = f"Unset MUJOCO_GL={chosen} to try the other back ends, or install" if chosen else "Install"
     raise VlwmError(
-        f"Drawing the cube task needs OpenGL. {advice} Mesa's software renderer: `apt install libosmesa6` "
+        f"Drawing with MuJoCo needs OpenGL. {advice} Mesa's software renderer: `apt install libosmesa6` "
         f"on Debian or Ubuntu, `dnf install mesa-libOSMesa` on Fedora. Tried:{''.join(failures)}"
     )
 
 
 def new_context() -> Any:
-    """A MuJoCo `GLContext` for offscreen drawing, from the back end in MUJOCO_GL or the first that works."""
-    return _context_class()(1, 1)
+    """A MuJoCo `GLContext` for offscreen drawing."""
+    backend = working_backend()
+    return import_module(f"mujoco.{backend}" if backend in _LINUX_BACKENDS else "mujoco").GLContext(1, 1)
