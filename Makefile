@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEER := .venv-peer
 
-.PHONY: demo test lint bench bench-gpu bench-rehearsal
+.PHONY: demo test lint interop bench bench-gpu bench-rehearsal
 
 demo: .venv/installed
 	$(BIN)/vlwm demo
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+interop: $(PEER)/installed
+	$(PEER)/bin/pytest -s tests/test_interop.py
 
 bench: .venv/installed-dev $(PEER)/installed
 	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python

@@ -31,8 +31,8 @@ def test_drift_is_the_scaled_error_of_the_public_predict(run_folder, model, twor
     assert [len(row["errors"]) for row in read_rows(tmp_path / records.DRIFT)] == [3] * 6
 
 
-def test_a_good_model_drifts_far_less_than_nothing_changes(tworoom):
-    baseline, *jumps = vlwm.drift("tworoom", tworoom.name, stretches=20)
+def test_a_good_model_drifts_far_less_than_nothing_changes():
+    baseline, *jumps = vlwm.drift("tworoom", stretches=20)
     assert all(curve.errors[:, -1].mean() < baseline.errors[:, -1].mean() / 5 for curve in jumps)
 
 

@@ -16,10 +16,7 @@ for module in ("mujoco", "ogbench"):
 
 from vlwm.errors import VlwmError  # noqa: E402
 from vlwm.images import resize  # noqa: E402
-from vlwm.tasks import (
-    get_task,
-    opengl,
-)
+from vlwm.tasks import get_task, opengl  # noqa: E402
 from vlwm.tasks.cube.meshes import simplify  # noqa: E402
 from vlwm.tasks.cube.scene import CUBE_POSITION  # noqa: E402
 

@@ -51,11 +51,11 @@ def strip_figure(models: Mapping[str, Imagined], stretch: int) -> Figure:
     lines |= {name: [*i.predicted[stretch, shown], i.reconstructed[stretch, -1]] for name, i in models.items()}
     # One picture, tiled by hand: an axes for each frame would take ten times as long to lay out.
     size = first.truth.shape[2]
-    pitch = size + max(2, size // 16)
+    pitch = size + 2 + max(1, size // 8)
     tiles = np.full((len(lines) * pitch, (len(shown) + 1) * pitch, 3), 255, np.uint8)
     for row, frames in enumerate(lines.values()):
         for column, frame in enumerate(frames):
-            tiles[row * pitch :, column * pitch :][:size, :size] = frame
+            tiles[row * pitch :, column * pitch :][: size + 2, : size + 2] = _outlined(frame)
     figure = Figure((0.5 + 0.8 * (len(shown) + 1), 0.35 + 0.8 * len(lines)), layout="constrained")
     axes = figure.subplots()
     axes.imshow(tiles, interpolation="none")
@@ -66,9 +66,13 @@ def strip_figure(models: Mapping[str, Imagined], stretch: int) -> Figure:
     return figure
 
 
+def _outlined(frame: np.ndarray) -> np.ndarray:
+    return np.pad(frame, ((1, 1), (1, 1), (0, 0)), constant_values=160)
+
+
 def _animation(models: Mapping[str, Imagined], stretch: int) -> Animation:
     films = [next(iter(models.values())).truth[stretch], *(i.predicted[stretch] for i in models.values())]
-    framed = np.concatenate([np.pad(film, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128) for film in films], 2)
+    framed = [np.hstack([_outlined(frame) for frame in frames]) for frames in zip(*films, strict=True)]
     first, *rest = (Image.fromarray(frame.repeat(2, 0).repeat(2, 1)) for frame in framed)
     buffer = io.BytesIO()
     first.save(buffer, "WEBP", save_all=True, append_images=rest, duration=[200] * len(rest) + [1200], quality=80)

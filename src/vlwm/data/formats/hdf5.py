@@ -31,7 +31,8 @@ class Hdf5Frames(ArrayFrames):
 
 def read(path: Path) -> Source:
     # The cache holds a large chunk whole, for filters that cannot unpack a part of one.
-    file = h5py.File(path, rdcc_nbytes=1 << 24)
+    # Under the usual driver, stable-worldmodel could not also open the file in this process: it sets other flags.
+    file = h5py.File(path, driver="stdio", rdcc_nbytes=1 << 24)
     version = file.attrs.get("vlwm_format", FORMAT)
     require(version <= FORMAT, f"{path} has dataset format {version}; this vlwm reads up to {FORMAT}.")
     names: list[str] = []
