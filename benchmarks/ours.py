@@ -63,6 +63,11 @@ def make_inputs(folder, episodes):
         pixels = target.create_dataset("pixels", shape, np.uint8, chunks=(100, *shape[1:]), **blosc)
         for first in range(0, len(pixels), 100):
             pixels[first : first + 100] = source["pixels"][first : first + 100]
+    few = list(itertools.islice(vlwm.open_dataset(ours), episodes // 10))
+    columns = {"frames": [e.frames for e in few], "action": [np.pad(e.actions, ((0, 1), (0, 0))) for e in few]}
+    np.savez(
+        folder / "small.npz", ep_len=[len(e.rows) for e in few], **{k: np.concatenate(v) for k, v in columns.items()}
+    )
     checkpoint.save(paper_model(), folder / "model")
     return {}
 
@@ -137,6 +142,16 @@ def collect(task, episodes):
         path = Path(folder) / "data.h5"
         seconds = timed(partial(vlwm.collect, task, path, episodes=episodes))
         return {"seconds": seconds, "units": int(vlwm.open_dataset(path).lengths.sum())}
+
+
+def convert(path):
+    return call("convert", path, out="a.h5") | {"units": int(vlwm.open_dataset(path).lengths.sum())}
+
+
+def call(name, subject, **options):
+    with TemporaryDirectory() as folder:
+        options |= {"out": Path(folder, options["out"])} if "out" in options else {}
+        return {"seconds": timed(partial(getattr(vlwm, name), subject, **options)), "units": 1}
 
 
 def draw(task, size):

@@ -80,7 +80,8 @@ def train(device, frames, repeats):
 
 
 def load(path, windows):
-    data = HDF5Dataset(path=path, frameskip=5, num_steps=4, keys_to_load=["pixels", "action"])
+    reader = swm.data.LanceDataset if path.endswith(".lance") else HDF5Dataset
+    data = reader(path=path, frameskip=5, num_steps=4, keys_to_load=["pixels", "action"])
     sampler = torch.utils.data.RandomSampler(data, num_samples=windows)
     loader = torch.utils.data.DataLoader(data, 16, sampler=sampler, num_workers=2, persistent_workers=True)
 
@@ -89,6 +90,18 @@ def load(path, windows):
             pass
 
     return {"seconds": timed(epoch, 3, epoch), "units": windows}
+
+
+def make_lance(folder):
+    swm.data.convert(f"{folder}/ours.h5", f"{folder}/published.lance", dest_format="lance", progress=False)
+    return {}
+
+
+def convert(path):
+    with TemporaryDirectory() as folder:
+        seconds = timed(lambda: swm.data.convert(path, f"{folder}/a.h5", dest_format="hdf5", progress=False))
+        with h5py.File(f"{folder}/a.h5") as file:
+            return {"seconds": seconds, "units": len(file["pixels"])}
 
 
 def collect(task, episodes):

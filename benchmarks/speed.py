@@ -70,6 +70,9 @@ def cpu_suite(folder):
             cases.append(Case(f"plan: bundled {name}, {planner}, {problems} at once", "trial", ("plan_bundled", work)))
     cases += training_cases("cpu", path, 80, 5)
     cases.append(Case("load: published layout", "window", *[("load", {"path": path, "windows": 512})] * 2))
+    lance = {"path": f"{folder}/published.lance"}
+    cases.append(Case("load: Lance", "window", *[("load", lance | {"windows": 512})] * 2))
+    cases.append(Case("convert: Lance to HDF5", "frame", *[("convert", lance)] * 2))
     for task, episodes in {"tworoom": 100, "pusht": 64, "cube": 2}.items():
         usual = ("collect", {"task": task, "episodes": episodes})
         cases.append(Case(f"collect: {task}", "frame", usual, usual))
@@ -93,6 +96,7 @@ def cpu_suite(folder):
 def interface_cases(folder, size, times):
     """Features through Python and through the CLI, whose times include start-up. The peer has no such commands."""
     count, frames, steps, data = 100 * times, 2000 * times, 30 * times, f"{folder}/published.h5"
+    source = data if times > 1 else f"{folder}/small.npz"
     runs = [str(RESULTS / "tworoom"), *map(str, sorted(RESULTS.glob("*/*/")))]
     runs = [run for run in runs if Path(run, "outcomes.jsonl").exists()][:times]
     commands = {
@@ -100,11 +104,27 @@ def interface_cases(folder, size, times):
         "train": f"{data} --steps {steps} --perception-steps {steps} --out OUT",
         "eval": f"pusht --offsets 75 --trials {count} --no-controls --out OUT",
         "probe": f"tworoom --data {data} --frames {frames}",
+        "drift": f"tworoom --stretches {count} --out OUT",
+        "imagine": f"tworoom --data {data} --decoder-steps {5 * steps} --out OUT",
+        "inspect": f"{source} --out OUT/a.png",
+        "convert": f"{source} --image-size 64 --out OUT/a.h5",
         "report": f"{' '.join(runs)} --out OUT/report.html",
     }
     return [
         Case(f"Python eval{size}", "run", ("evaluate_bundled", {"trials": count})),
         Case(f"Python probe{size}", "run", ("probe", {"path": data, "frames": frames})),
+        Case(f"Python drift{size}", "run", ("call", {"name": "drift", "subject": "tworoom", "stretches": count})),
+        Case(
+            f"Python imagine{size}",
+            "run",
+            ("call", {"name": "imagine", "subject": "tworoom", "data": data, "decoder_steps": 5 * steps, "out": "a"}),
+        ),
+        Case(f"Python inspect{size}", "run", ("call", {"name": "inspect", "subject": source, "out": "a.png"})),
+        Case(
+            f"Python convert{size}",
+            "run",
+            ("call", {"name": "convert", "subject": source, "image_size": 64, "out": "a.h5"}),
+        ),
         Case(f"Python report{size}", "run", ("report", {"folders": runs})),
         *(Case(f"CLI {name}{size}", "run", ("cli", f"{name} {flags}", 1)) for name, flags in commands.items()),
     ]
@@ -200,7 +220,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer_python")
     parser.add_argument("--suite", choices=["cpu", "gpu", "rehearsal"], default="cpu")
-    parser.add_argument("--only", nargs="+", help="run the cases whose names hold one of these; save nothing")
+    parser.add_argument("--only", nargs="+", help="run the cases whose names hold one of these, and replace their rows")
     options = parser.parse_args()
     if sys.platform == "linux":
         os.environ.setdefault("MUJOCO_GL", "egl")  # the peer does not choose a back end itself
@@ -212,17 +232,22 @@ def main():
         "machine": {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()},
         "torch": {side: launch([python, "-c", describe])[0] for side, python in pythons.items()},
         "matrix_peak_gflops": {name: round(peaks[name] / 1e9) for name in ("float32", "bfloat16")},
-        "cases": [],
-    }  # fmt: skip
+    }
+    path = RESULTS / f"speed-{options.suite}.json"
+    if options.only and path.exists():
+        results = json.loads(path.read_text())
+    rows = {row["case"]: row for row in results.get("cases", [])}
     with TemporaryDirectory() as folder:
         episodes = 300 if options.suite == "cpu" else 60
         measure(sys.executable, "ours", json.dumps(("make_inputs", {"folder": folder, "episodes": episodes})))
+        if options.suite == "cpu":
+            measure(options.peer_python, "peer", json.dumps(("make_lance", {"folder": folder})))
         for case in cpu_suite(folder) if options.suite == "cpu" else gpu_suite(folder, device == "cpu"):
             if not options.only or any(word in case.name for word in options.only):
-                results["cases"].append(run_case(case, options.peer_python, peaks))
-                print(json.dumps(results["cases"][-1]), flush=True)
-            if not options.only and options.suite != "rehearsal":
-                (RESULTS / f"speed-{options.suite}.json").write_text(json.dumps(results, indent=1) + "\n")
+                rows[case.name] = run_case(case, options.peer_python, peaks)
+                print(json.dumps(rows[case.name]), flush=True)
+                if options.suite != "rehearsal":
+                    path.write_text(json.dumps(results | {"cases": list(rows.values())}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

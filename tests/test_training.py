@@ -134,11 +134,13 @@ def test_a_collapsed_encoder_stops_training(tworoom_file, tmp_path):
         train(data, tmp_path / "parts", encoder="parts")
 
 
-def test_the_parts_encoder_refuses_a_moving_camera(tworoom_file, tmp_path):
+def test_a_moving_camera_gets_the_conv_encoder_unless_parts_is_asked_for(tworoom_file, tmp_path):
     data, scene = vlwm.open_dataset(tworoom_file), np.random.default_rng(0).integers(256, size=(32, 32, 3))
     data.stored.read = lambda rows: np.array([np.roll(scene, row, 1) for row in rows], np.uint8)
     with pytest.raises(VlwmError, match="fixed camera"):
-        train(data, tmp_path)
+        train(data, tmp_path, encoder="parts")
+    for _ in range(2):
+        assert train(data, tmp_path).config.model.encoder == "conv"
 
 
 @pytest.mark.parametrize("method", ["vlwm", "lewm"])

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from vlwm.evaluation import evaluate as evaluate
     from vlwm.inspection import inspect as inspect
     from vlwm.planning.agent import Agent as Agent
-    from vlwm.report.page import write_report as write_report
     from vlwm.sharing import push as push
     from vlwm.sharing import save as save
+    from vlwm.study.page import write_report as write_report
     from vlwm.study.run import reproduce as reproduce
     from vlwm.training import train as train
 
@@ -44,7 +44,7 @@ _HOMES = {
     "reproduce": "study.run",
     "save": "sharing",
     "train": "training",
-    "write_report": "report.page",
+    "write_report": "study.page",
 }
 __all__ = ["VlwmError", *_HOMES]
 

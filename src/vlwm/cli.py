@@ -59,6 +59,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (VlwmError, OSError, MemoryError) as error:
         print(printable(f"vlwm: {error}"), file=sys.stderr)
         return 1
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
+            raise
+        print(
+            "vlwm: the device ran out of memory; ask for a smaller search or batch, or --device cpu.", file=sys.stderr
+        )
+        return 1
     except KeyboardInterrupt:
         print("vlwm: interrupted. The same command continues from the last save.", file=sys.stderr)
         return 130

@@ -239,16 +239,13 @@ def report(
         out: The page; by default report.html in the first folder.
         export: A folder for the tables as CSV, Markdown and LaTeX, and the figures as PNG and PDF.
     """
-    from vlwm.records import STUDY
-    from vlwm.report.page import read_tables, write_report
+    from vlwm.report.page import read_tables
     from vlwm.report.tables import print_tables
-    from vlwm.study.page import write_study_report
+    from vlwm.study.page import is_study, write_report
 
-    if len(runs) == 1 and (runs[0] / STUDY).exists():
-        print(f"Report: {write_study_report(runs[0], out, export)}")
-    else:
+    if not is_study(*runs):
         print_tables(read_tables(*runs))
-        print(f"Report: {write_report(*runs, out=out, export=export)}")
+    print(f"Report: {write_report(*runs, out=out, export=export)}")
 
 
 def reproduce(

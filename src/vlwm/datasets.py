@@ -49,6 +49,7 @@ def _source(path: str | os.PathLike[str] | Mapping[str, Any]) -> Iterator[Source
     if isinstance(path, Mapping):
         yield arrays.read_arrays(path)
         return
+    require(isinstance(path, str | os.PathLike), "Give a dataset as a path, or as a dict with frames and actions.")
     try:
         yield replace(read_source(Path(path)), path=Path(path).resolve())
     except VlwmError as error:

@@ -39,13 +39,14 @@ def imagine(
     on the first call; it and the result are kept in `out`. `settings` are those of `DecoderConfig` and `ReadConfig`.
     """
     require(1 <= stretches <= _MOST_STRETCHES, f"stretches is {stretches}; choose 1 to {_MOST_STRETCHES}.")
+    typed = settings.keys() & DecoderConfig().flat()
     config = DecoderConfig.taken_from(settings)
     subject = Subject.open(model, data, device, settings)
     rows, folder = subject.stretches(steps, stretches), Path(out) if out else default_folder(model)
     with exclusive(folder), torch.no_grad():
-        decoder, latents = _decoder(subject, config, folder), subject.latents(rows)
+        decoder, latents = _decoder(subject, config, typed, folder), subject.latents(rows)
         predicted = subject.predicted(rows, latents[:, 0], subject.model.config.model.longest_jump)
-        truth = subject.dataset.frames(rows.ravel(), config.decoder_size).unflatten(0, rows.shape)
+        truth = subject.dataset.frames(rows.ravel(), len(decoder.mean_frame)).unflatten(0, rows.shape)
         imagined = Imagined(
             **subject.labels(),
             rows=rows,
@@ -58,13 +59,14 @@ def imagine(
     return imagined
 
 
-def _decoder(subject: Subject, config: DecoderConfig, folder: Path) -> Decoder:
+def _decoder(subject: Subject, config: DecoderConfig, typed: set[str], folder: Path) -> Decoder:
+    """The one in `folder` serves, unless it is of another model or data, or differs in a `typed` setting."""
     identity = {name: str(value) for name, value in (subject.labels() | config.flat()).items()}
     if not (folder / records.DECODER).exists():
         with torch.enable_grad():
             save_decoder(fit_decoder(subject, config), folder, identity)
     decoder, saved = read_decoder(folder)
-    changed = differences(saved, identity)
+    changed = differences(saved, saved | {name: identity[name] for name in ("model", "data", *typed)})
     require(not changed, f"{folder} holds a different decoder ({changed}); choose another --out.")
     return decoder
 

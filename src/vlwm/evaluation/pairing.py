@@ -9,7 +9,9 @@ import numpy as np
 from vlwm import checkpoint, records
 from vlwm.collection import demonstrate
 from vlwm.config import ReadConfig, TrialConfig
+from vlwm.console import note
 from vlwm.data.dataset import Dataset, Simulated
+from vlwm.data.split import known_among
 from vlwm.datasets import DataLike, from_trajectories, open_dataset
 from vlwm.errors import VlwmError, require
 from vlwm.model.world_model import WorldModel
@@ -34,12 +36,15 @@ def open_pair(
         model.require_action_statistics()
         require(task in BENCHMARKS, "This model is of no built-in task; give --data.")
         return model, fresh_episodes(str(task), config)
-    # An environment can be named in several ways, so only a built-in task's name decides.
+    # An environment can be named in several ways, so its scene decides, if the model has kept that.
     names = {task, dataset.task} - {None}
+    other_task = len(names) == 2 and (names <= BENCHMARKS.keys() or model.provenance.scene is None)
     require(
-        model.action_dim == dataset.actions.shape[1] and (len(names) < 2 or not names & BENCHMARKS.keys()),
+        model.action_dim == dataset.actions.shape[1] and not other_task,
         f"The model learned {task or 'another task'}, but {dataset.name} is {dataset.task or 'other'} data.",
     )
+    if not len(model.provenance.train_keys):
+        note("The model does not say which episodes it learned from, so these may be among them.")
     return model, dataset
 
 
@@ -60,8 +65,8 @@ def _run_dataset(folder: Path, reading: ReadConfig) -> Dataset | None:
 
 def scene_mismatch(model: WorldModel, dataset: Dataset) -> str | None:
     """Why the data seems to be of another task, where no name can tell."""
-    scene = model.provenance.scene
-    if scene is None:
+    known, scene = model.provenance, model.provenance.scene
+    if scene is None or (known.task and known.task == dataset.task) or known_among(dataset, known.train_keys)[0].any():
         return None
     found = dataset.thumbnail(np.arange(len(dataset)))
     own, other = (picture.ravel() - picture.mean() for picture in (scene, found))

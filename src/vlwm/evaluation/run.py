@@ -12,7 +12,7 @@ import numpy as np
 
 from vlwm import checkpoint, distributed, records
 from vlwm.config import Precision, ReadConfig, TrialConfig
-from vlwm.console import ProgressBar, note
+from vlwm.console import ProgressBar
 from vlwm.data.dataset import Dataset
 from vlwm.datasets import DataLike
 from vlwm.errors import VlwmError, require
@@ -66,9 +66,8 @@ def evaluate(
     if mismatch := scene_mismatch(loaded, dataset):
         raise VlwmError(mismatch)
     dataset, simulator = with_simulator(dataset, task)
-    if not len(loaded.provenance.train_keys) and dataset.path and config.split == "test":
-        note("The model does not say which episodes it learned from, so these trials may include them.")
-        config = replace(config, split="all")
+    if not len(loaded.provenance.train_keys) and data is not None:
+        config = replace(config, split="all")  # no trial is known to be held out
     episodes = eligible_episodes(dataset, loaded.provenance, config.split)
     check_redraw(dataset, episodes)
     all_trials = [draw_trials(dataset, simulator, episodes, offset, config) for offset in budgets]

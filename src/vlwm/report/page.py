@@ -30,8 +30,7 @@ TRIAL_NOTE = (
 PAIRED_NOTE = "Points of success gained on identical trials, with the 95% interval and a two-sided test."
 
 
-def write_report(*folders: PathLike, out: PathLike | None = None, export: PathLike | None = None) -> Path:
-    """Write the page, by default as `report.html` in the first folder, and its tables and figures to `export`."""
+def write_runs_report(*folders: PathLike, out: PathLike | None = None, export: PathLike | None = None) -> Path:
     runs = _read(folders)
     path = Path(out) if out else runs[0].folder / records.REPORT
     return write_page(", ".join(run.name for run in runs), list(_sections(runs)), path, export)

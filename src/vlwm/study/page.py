@@ -1,6 +1,5 @@
 """The study's report: the paper's tables and figures in its order, each beside ours."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from vlwm import records
 from vlwm.report import latents, pictures
 from vlwm.report.items import Animation, Cell, Item, Plot, Row, Section, Sheet
-from vlwm.report.page import TRIAL_NOTE, settings_sheet, write_page
+from vlwm.report.page import TRIAL_NOTE, PathLike, settings_sheet, write_page, write_runs_report
 from vlwm.study import claims
 from vlwm.study.design import BUDGET, METHODS, OFFSETS, ONE_STEP, VARIANTS
 from vlwm.study.findings import METHOD_NAMES, TASKS, Findings, Missing
@@ -25,9 +24,18 @@ _CURRICULUM_NOTE = (
 _BACKBONE_NOTE = "A head and the predictor learn on a pretrained network's cached features, from episodes of their own."
 
 
-def write_study_report(
-    folder: Path, out: str | os.PathLike[str] | None = None, export: str | os.PathLike[str] | None = None
-) -> Path:
+def is_study(*folders: PathLike) -> bool:
+    return len(folders) == 1 and Path(folders[0], records.STUDY).exists()
+
+
+def write_report(*folders: PathLike, out: PathLike | None = None, export: PathLike | None = None) -> Path:
+    """Write the page of one run, several, or a study; by default as `report.html` in the first folder.
+
+    Its tables and figures also go to the folder `export`, if given. A study's always go to its own.
+    """
+    if not is_study(*folders):
+        return write_runs_report(*folders, out=out, export=export)
+    folder = Path(folders[0])
     findings = Findings(folder)
     title = f"the paper's study at the {findings.settings['preset']} preset"
     return write_page(title, list(_sections(findings)), Path(out or folder / records.REPORT), export or folder / EXPORT)
@@ -76,7 +84,11 @@ def _sections(findings: Findings) -> Iterator[Section]:
     yield Section("Any backbone", _BACKBONE_NOTE, tables.backbone())
     watched = list(_trials_to_watch(findings))
     yield Section("Trials to watch", pictures.TRIALS_NOTE, [Row(watched, 13)] if watched else [])
-    yield Section("Scale", "Both methods share the encoder, data, batches and solver.", _scale_sheets(findings))
+    source = "replays of human demonstrations" if findings.settings.get("demos") else "the built-in demonstrator"
+    note = "Both methods share the encoder, data, batches and solver." + f" PushT's trials are from {source}." * (
+        "pusht" in tasks
+    )
+    yield Section("Scale", note, _scale_sheets(findings))
 
 
 def _trials_to_watch(findings: Findings) -> Iterator[Animation]:

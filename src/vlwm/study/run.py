@@ -22,7 +22,7 @@ from vlwm.files import differences, exclusive, read_json, read_rows, write_json,
 from vlwm.presets import default_preset
 from vlwm.study.design import FORMAT, PARTS, Run, Step, list_runs
 from vlwm.study.estimate import describe_work
-from vlwm.study.page import EXPORT, write_study_report
+from vlwm.study.page import EXPORT, write_report
 from vlwm.study.scales import Episodes, Scale, get_scale
 from vlwm.training import train
 from vlwm.workers import own_cores, worker_pool
@@ -54,8 +54,10 @@ def reproduce(
     device, folder = resolve_device(hardware.device), Path(out)
     scale = get_scale(preset or default_preset(device.type)).resized(seeds=config.seeds, trials=config.trials)
     runs = _chosen_runs(replace(scale, overrides=settings), tasks, parts)
-    identity = {"preset": scale.preset, "trials": config.trials, "demos": demos is not None, **settings}
-    _require_same_study(folder, identity)
+    identity = {"preset": scale.preset, "trials": config.trials, **settings}
+    if any(episodes.replays for run in runs for episodes in run.data):
+        identity["demos"] = demos is not None
+    identity = _joined_with_earlier(folder, identity)
     runs = [left for run in runs if (left := _remaining(run, folder)).steps]
     workers = min(len(runs), config.workers or (own_cores() if device.type == "cpu" else _WORKERS_ON_A_GPU))
     if runs and (config.estimate or config.dry_run):
@@ -66,7 +68,7 @@ def reproduce(
         write_json(folder / records.STUDY, {"format": FORMAT, "settings": identity})
         if runs:
             _run_all(runs, folder, scale.preset, demos, hardware, workers)
-        return write_study_report(folder)
+        return write_report(folder)
 
 
 def _chosen_runs(scale: Scale, tasks: Sequence[str], parts: Sequence[str]) -> list[Run]:
@@ -80,12 +82,16 @@ def _chosen_runs(scale: Scale, tasks: Sequence[str], parts: Sequence[str]) -> li
     return runs
 
 
-def _require_same_study(folder: Path, identity: dict[str, Any]) -> None:
-    if (folder / records.STUDY).exists():
-        changed = differences(records.read_versioned(folder / records.STUDY, FORMAT)["settings"], identity)
-        require(not changed, f"{folder} holds a different study ({changed}); choose another --out.")
-    else:
+def _joined_with_earlier(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
+    """Parts may be added to a study, but not under other settings. The demonstrations matter to PushT alone."""
+    if not (folder / records.STUDY).exists():
         require(not any(folder.glob("[!.]*")), f"{folder} is not empty, and is no study; choose another --out.")
+        return identity
+    earlier = records.read_versioned(folder / records.STUDY, FORMAT)["settings"]
+    demos = {key: value for key, value in (identity | earlier).items() if key == "demos"}
+    changed = differences(demos | earlier, demos | identity)
+    require(not changed, f"{folder} holds a different study ({changed}); choose another --out.")
+    return demos | identity
 
 
 def _remaining(run: Run, study: Path) -> Run:

@@ -122,7 +122,9 @@ class Tables:
         rows = [row for variant in variants for run in self.findings.runs[task, variant] for row in run.probes]
         if not rows:
             return []
-        title = "Table 3, PushT" if task == "pusht" else f"Probes, {TASKS[task] if variants == METHODS else variants[0]}"
+        title = (
+            "Table 3, PushT" if task == "pusht" else f"Probes, {TASKS[task] if variants == METHODS else variants[0]}"
+        )
         sheet = probe_sheet(title, rows, self.findings.names)
         if task != "pusht":
             return [replace(sheet, folded=variants == METHODS)]

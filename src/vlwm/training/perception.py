@@ -1,5 +1,6 @@
 """Fitting the parts encoder, which then stays frozen."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,14 @@ class PerceptionStage(Stage):
         self.train, self.validation = train, validation
         self.steps = self.optim.perception_steps
         self.optim = replace(self.optim.annealed(1e-2), weight_decay=0.0, muon=False)
+
+    def camera_moves(self) -> bool:
+        """A quick form of the check that `begin` makes."""
+        rows = self.train.frame_rows
+        frames = self.train.corpus.frames(rows[:: -(-len(rows) // _FRAMES_PER_PASS)]).cpu()
+        trial = copy.deepcopy(self.encoder).cpu()
+        trial.background.copy_(frames.median(0).values)
+        return len(trial.foreground(frames).place) >= _MOST_MOVING * frames[..., 0].numel()
 
     @torch.no_grad()
     def begin(self) -> None:

@@ -21,7 +21,7 @@ from vlwm.files import differences, write_json
 from vlwm.model.encoders import ViTEncoder
 from vlwm.model.sizes import least_training_bytes
 from vlwm.model.world_model import Provenance, WorldModel
-from vlwm.presets import default_preset, get_preset
+from vlwm.presets import default_preset, for_encoder, get_preset
 from vlwm.training.dashboards import dashboards
 from vlwm.training.dynamics import DynamicsStage
 from vlwm.training.guidance import GuideStage
@@ -47,11 +47,7 @@ def train(
     distributed.start()
     device = resolve_device(hardware.device)
     preset = preset or default_preset(device.type)
-    if "backbone" in settings:
-        settings.setdefault("encoder", "backbone")
-    config = get_preset(preset).updated(**settings)
-    if Path(config.model.backbone).is_dir():  # so that the model loads from any working folder
-        config = config.updated(backbone=str(Path(config.model.backbone).resolve()))
+    config = _configured(preset, settings)
     size, ranks = config.optim.batch_size, distributed.ranks()
     require(size % ranks == 0, f"batch_size is {size}; {ranks} ranks need a multiple of {ranks}.")
     needed = least_training_bytes(config, device.type == "cuda", ranks)
@@ -63,6 +59,10 @@ def train(
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
         model, stages = prepare(datasets, config, device, hardware, folder)
+        if "encoder" not in settings and isinstance(stages[0], PerceptionStage) and stages[0].camera_moves():
+            note("Most of the picture changes, so the conv encoder is used in place of parts.")
+            config = _configured(preset, settings | {"encoder": "conv"})
+            model, stages = prepare(datasets, config, device, hardware, folder)
         with distributed.claimed(folder, records.MODEL):
             distributed.on_leader(lambda: _claim(folder, preset, config, datasets))
             if (folder / records.MODEL / checkpoint.DESCRIPTION).exists():
@@ -73,6 +73,15 @@ def train(
                 distributed.on_leader(lambda: checkpoint.save(model, folder / records.MODEL))
                 (folder / records.FEATURES).unlink(missing_ok=True)
     return checkpoint.load(folder, str(device))
+
+
+def _configured(preset: str, settings: dict[str, Any]) -> RunConfig:
+    config = get_preset(preset)
+    encoder = settings.get("encoder", "backbone" if "backbone" in settings else config.model.encoder)
+    config = for_encoder(config, encoder).updated(**settings | {"encoder": encoder})
+    if Path(config.model.backbone).is_dir():  # so that the model loads from any working folder
+        config = config.updated(backbone=str(Path(config.model.backbone).resolve()))
+    return config
 
 
 def prepare(
@@ -98,7 +107,7 @@ def prepare(
         task=task,
         train_keys=with_action_keys(datasets, split.train),
         validation_keys=with_action_keys(datasets, split.validation),
-        scene=None if task else first.thumbnail(np.flatnonzero(np.isin(corpus.keys[: len(first)], split.train))),
+        scene=first.thumbnail(np.flatnonzero(np.isin(corpus.keys[: len(first)], split.train))),
     )
     model = WorldModel(config, corpus.actions.shape[1], provenance)
     model.fit_actions(corpus.actions[train.action_rows])
@@ -121,19 +130,20 @@ def _claim(folder: Path, preset: str, config: RunConfig, datasets: list[Dataset]
     """Record what the run is, or check that the run already there is the same one."""
     path = folder / records.CONFIG
     data = [_entry(dataset, folder) for dataset in datasets]
+    work = [
+        name for name in (records.MODEL, records.RESUME, records.FEATURES, records.METRICS) if (folder / name).exists()
+    ]
     if path.exists():
         old = records.read_run(folder)
-        # Earlier releases kept no fingerprint of the frames.
+        # Release 0.1.0 kept no fingerprint of the frames.
         marks = {"data": "fingerprint"} | ({"frames": "frames"} if "frames" in old["data"][0] else {})
         before, now = (
             {name: [item[key] for item in items] for name, key in marks.items()} for items in (old["data"], data)
         )
         changed = differences(RunConfig().flat() | old["settings"] | before, config.flat() | now)
-        require(not changed, f"{folder} holds a different run ({changed}); choose another --out.")
+        require(not (changed and work), f"{folder} holds a different run ({changed}); choose another --out.")
     else:
-        own = (records.MODEL, records.METRICS, records.RESUME, records.FEATURES)
-        taken = [name for name in own if (folder / name).exists()]
-        require(not taken, f"{folder} already has {' and '.join(taken)}; choose another --out.")
+        require(not work, f"{folder} already has {' and '.join(work)}; choose another --out.")
     write_json(path, {"format": records.RUN_FORMAT, "preset": preset, "data": data, "settings": config.flat()})
 
 

@@ -8,7 +8,7 @@ import hdf5plugin  # noqa: F401 - registers the published files' compression
 import numpy as np
 
 from vlwm.data.formats.blosc_chunks import BloscChunks
-from vlwm.data.frames import ArrayFrames
+from vlwm.data.frames import MAX_FRAME_SIDE, ArrayFrames
 from vlwm.data.source import Source
 from vlwm.errors import require
 
@@ -39,4 +39,8 @@ def read(path: Path) -> Source:
     file.visit_links(names.append)
     columns = {name: item for name in names if isinstance(item := file.get(name), h5py.Dataset) and item.ndim}
     attributes = {name: file.attrs[name] for name in ("task", "frame_stride", "drawn_size") if name in file.attrs}
+    if not isinstance(attributes.get("task"), str):  # another program's attribute of that name
+        attributes.pop("task", None)
+    for name in attributes.keys() - {"task"}:
+        require(1 <= attributes[name] <= MAX_FRAME_SIDE, f"{path}: the attribute {name} is {attributes[name]}.")
     return Source.of_columns(str(path), "HDF5", columns, partial(Hdf5Frames, path=path), attributes=attributes)

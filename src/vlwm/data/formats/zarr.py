@@ -21,7 +21,9 @@ class ZarrFrames(ArrayFrames):
 
     def __init__(self, column: Any) -> None:
         if (row := _first_unstored_row(column)) is not None:
-            raise BadFrame(row, "is missing: its chunk is not in the store")
+            raise BadFrame(
+                row, "is missing: its chunk is not in the store (if it is all black, write it with write_empty_chunks)"
+            )
         super().__init__(column, quick=False)
 
     def _spans(self, rows: np.ndarray) -> Iterator[tuple[int, int]]:
