@@ -125,7 +125,7 @@ class _Table:
             return optional_import("pyarrow", "lerobot").Table.from_batches([next(file.iter_batches(1))])
 
     def column(self, name: str) -> Any:
-        chunks = []
+        chunks: list[Any] = []
         for path in self.files:
             with reading(f"{path}: column {name!r}"), self.parquet.ParquetFile(path) as file:
                 own = file.read([name], use_threads=False)[name]
