@@ -122,6 +122,11 @@ def test_bad_episode_indexes(make, format):
         refusal(make(format, flat() | {"ep_offset": ENDS - LENGTHS - (0, 0, 3, 0, 0)})).match("episode 2 overlaps")
 
 
+def test_rows_that_the_index_leaves_out_are_counted_aloud(make, capsys):
+    assert len(vlwm.open_dataset(make("npz", flat() | {"ep_len": LENGTHS[:3]}))) == 3
+    assert "37 of 83 rows are in no episode" in capsys.readouterr().err
+
+
 def test_episodes_whose_rows_are_apart_or_not_as_listed(make, tmp_path):
     numbers = np.repeat(np.array([0, 1, 2, 1, 4], np.int32), LENGTHS)
     refusal(write_lance(tmp_path / "a", flat() | {"episode_idx": numbers})).match(

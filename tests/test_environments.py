@@ -125,6 +125,7 @@ def test_three_methods_give_evaluation_and_no_file_can_make_code_run(capsys):
         ("CartPole-v1", {}, "needs continuous ones"),
         ("Nowhere-v0", {}, "Unknown task"),
         ("my_robot:nothing", {}, "Cannot load 'my_robot:nothing'"),
+        ("json:loads", {}, "raised TypeError"),
         ("my_robot:Path", {}, "not a Gymnasium environment"),
         ("my_robot:Slider", {"policy": "my_robot:broken"}, "2 finite numbers"),
         ("my_robot:Slider", {"frames": "none"}, "for the built-in tasks"),

@@ -97,7 +97,7 @@ def test_a_killed_study_ends_as_an_unbroken_one(study, tmp_path):
         assert process.poll() is None
         time.sleep(0.01)
     with pytest.raises(VlwmError, match="Another process"):
-        vlwm.reproduce(tmp_path, "smoke", estimate=False)
+        vlwm.reproduce(tmp_path, "smoke", parts=["drift"], tasks=["tworoom"], estimate=False)
     os.kill(process.pid, signal.SIGKILL)  # the parent alone: its workers must notice
     process.wait()
     assert main(flags) == 0
@@ -145,7 +145,8 @@ def test_both_methods_get_the_same_data_encoder_and_frames_and_eq_4_as_written(p
         if own.variant == "lewm":
             other = runs[name.replace("lewm", "vlwm")]
             assert own.data == other.data
-            assert own.config.updated(method="vlwm", sigreg_weight=other.config.objective.sigreg_weight) == other.config
+            tuned = {name: other.config.flat()[name] for name in ("method", "sigreg_weight", "sigreg_start")}
+            assert own.config.updated(**tuned) == other.config
     if preset == "paper":
         assert runs["cube/vlwm-0"].config.updated(seed=3072, guide_ratio=0.0) == presets.paper()
 

@@ -74,6 +74,7 @@ def test_each_objective_option_changes_what_is_learned(tworoom, tmp_path):
     options = [
         {},
         {"curriculum": False},
+        {"sigreg_start": 0.5},
         {"horizons": "sampled"},
         {"target": "ema"},
         {"target": "stop-gradient"},

@@ -111,6 +111,7 @@ class ObjectiveConfig(Settings):
     """The world model's loss."""
 
     sigreg_weight: float = setting(0.09, "Weight of SIGReg, which prevents collapse.", 0)
+    sigreg_start: float = setting(0.0, "Its least weight in the first tenth of training, when collapse is easiest.", 0)
     sigreg_directions: int = setting(1024, "Random directions that SIGReg tests.", 1, 16384)
     curriculum: bool = setting(True, "Lengthen the horizon in K_max equal stages (Eq. 5).")
     horizons: Literal["all", "sampled"] = setting("all", "Average over every k, or draw one (Eq. 6).")

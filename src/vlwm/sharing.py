@@ -21,7 +21,7 @@ ModelLike = WorldModel | str | os.PathLike[str]
 
 def save(model: ModelLike, out: str | os.PathLike[str], *, data: DataLike | None = None) -> Path:
     """Write a model folder with a card. A run's test scores go on the card. `data` is for a LeWM checkpoint."""
-    require(not any(Path(out).glob("*")), f"{out} is not empty; choose another --out.")
+    require(not (Path(out).is_file() or any(Path(out).glob("*"))), f"{out} is not empty; choose another --out.")
     return _write(model, Path(out), data, "FOLDER")
 
 

@@ -74,7 +74,8 @@ class Dataset:
 
     def __post_init__(self) -> None:
         self.lengths, self.offsets = self.lengths.astype(np.int64), self.offsets.astype(np.int64)
-        self.actions = np.array(self.actions, np.float32).reshape(len(self.actions), -1)
+        with np.errstate(over="ignore"):  # too large a number becomes inf, which is reported below
+            self.actions = np.array(self.actions, np.float32).reshape(len(self.actions), -1)
         self.actions[self.offsets + self.lengths - 1] = 0
         self.check_finite(self.reading.action_column, self.actions)
 

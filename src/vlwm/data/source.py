@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vlwm.config import ReadConfig
+from vlwm.console import note
 from vlwm.data.columns import Column, read_column
 from vlwm.data.dataset import Dataset, check_index, naming_frames
 from vlwm.data.frames import ArrayFrames, StoredFrames, holds_frames
@@ -109,6 +110,9 @@ def assemble(source: Source, reading: ReadConfig) -> Dataset:
             )
     check_index(where, lengths, offsets, rows)
     actions = read_column(columns.pop(action), action, where)
+    require(actions.size, f"{where}: column {action!r} holds no numbers.")
+    if spare := rows - lengths.sum():
+        note(f"{where}: by its episode index, {spare:,} of {rows:,} rows are in no episode. They are not read.")
     if short:  # each episode has one action fewer than frames
         actions = np.insert(actions, (offsets + lengths - 1 - np.arange(len(lengths))).clip(max=len(actions)), 0, 0)
     if stored:

@@ -16,14 +16,16 @@ from vlwm.collection import collect
 from vlwm.config import Hardware, StudyConfig
 from vlwm.console import ProgressBar, note
 from vlwm.devices import resolve_device
-from vlwm.errors import TrainingFailed, require
+from vlwm.errors import TrainingFailed, VlwmError, require
 from vlwm.evaluation import evaluate
 from vlwm.files import differences, exclusive, read_json, read_rows, write_json, write_rows
+from vlwm.model.world_model import WorldModel
 from vlwm.presets import default_preset
 from vlwm.study.design import FORMAT, PARTS, Run, Step, list_runs
 from vlwm.study.estimate import describe_work
 from vlwm.study.page import EXPORT, write_report
 from vlwm.study.scales import Episodes, Scale, get_scale
+from vlwm.tasks import get_task
 from vlwm.training import train
 from vlwm.workers import own_cores, worker_pool
 
@@ -60,6 +62,7 @@ def reproduce(
     identity = _joined_with_earlier(folder, identity)
     runs = [left for run in runs if (left := _remaining(run, folder)).steps]
     workers = min(len(runs), config.workers or (own_cores() if device.type == "cpu" else _WORKERS_ON_A_GPU))
+    _require_libraries(runs)
     if runs and (config.estimate or config.dry_run):
         note(describe_work(runs, folder, hardware, workers))
     if config.dry_run:
@@ -82,10 +85,23 @@ def _chosen_runs(scale: Scale, tasks: Sequence[str], parts: Sequence[str]) -> li
     return runs
 
 
+def _require_libraries(runs: list[Run]) -> None:
+    """Now, and not hours from now."""
+    try:
+        for run in runs:
+            get_task(run.task)
+            if run.variant == "backbone":
+                WorldModel(run.config, action_dim=1)
+    except VlwmError as error:
+        raise VlwmError(f"{error} (or leave that out with --tasks or --parts)") from None
+
+
 def _joined_with_earlier(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
     """Parts may be added to a study, but not under other settings. The demonstrations matter to PushT alone."""
     if not (folder / records.STUDY).exists():
         require(not any(folder.glob("[!.]*")), f"{folder} is not empty, and is no study; choose another --out.")
+        return identity
+    if not any(folder.glob(f"*/*/{records.CONFIG}")):
         return identity
     earlier = records.read_versioned(folder / records.STUDY, FORMAT)["settings"]
     demos = {key: value for key, value in (identity | earlier).items() if key == "demos"}

@@ -79,7 +79,9 @@ class GymTask(Task):
     episodes_per_batch = 4
 
     def __init__(self, env: EnvLike) -> None:
-        self.name, self.env = name_of(env), _make(env)
+        self.name = name_of(env)
+        with self._failing_clearly():
+            self.env = _make(env)
         atexit.register(self.env.close)  # while its libraries are still loaded
         # Gymnasium's MuJoCo environments would otherwise look for a display, which a server lacks.
         if "gymnasium.envs.mujoco" in sys.modules and (backend := working_backend()):
@@ -96,7 +98,8 @@ class GymTask(Task):
     def recorder(self, policy: PolicyLike | None, max_steps: int, size: int, stride: int) -> Demonstrator:
         """Episodes with every `stride`-th frame. They end when the environment says so, or at `max_steps`."""
         limit = max_steps or getattr(self.env.spec, "max_episode_steps", None) or _STEPS_WITHOUT_A_LIMIT
-        record = partial(self._episode, policy and _resolve(policy), limit, size, stride)
+        with self._failing_clearly():
+            record = partial(self._episode, policy and _resolve(policy), limit, size, stride)
         return lambda _, rngs: [record(rng) for rng in rngs]
 
     def _episode(self, policy: Any, limit: int, size: int, stride: int, rng: np.random.Generator) -> Trajectory:
@@ -153,7 +156,7 @@ class GymTask(Task):
         except VlwmError:
             raise
         except Exception as error:
-            raise VlwmError(f"{self.name}, or the policy, raised {type(error).__name__}: {error}") from error
+            raise VlwmError(f"{self.name} or its policy raised {type(error).__name__}: {error}") from error
 
     def random_actions(self, rng: np.random.Generator, count: int) -> np.ndarray:
         self.space.seed(int(rng.integers(2**31)))

@@ -77,7 +77,8 @@ class DynamicsStage(Stage):
         if not self.objective.sigreg_weight:
             return {"loss": prediction}
         spread = sigreg(latents, self.objective.sigreg_directions, self.rng)
-        loss = prediction + self.objective.sigreg_weight * spread
+        weight = max(self.objective.sigreg_weight, self.objective.sigreg_start * (update <= self.steps / 10))
+        loss = prediction + weight * spread
         return {"loss": loss, "prediction": prediction, "sigreg": spread}
 
     def _prediction_loss(self, update: int, latents: Tensor, targets: Tensor, batch: Batch) -> Tensor:
