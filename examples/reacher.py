@@ -28,11 +28,11 @@ class Reacher(gymnasium.Wrapper):
         return np.all(np.cos(state[:2] - goal[:2]) > np.cos(0.1))
 
 
-def main(folder="runs/reacher", episodes=1000, preset="cpu", trials=200):
+def main(folder="runs/reacher", episodes=1000, preset="cpu", steps=1500, trials=200):
     data = vlwm.collect(Reacher, f"{folder}/data.h5", episodes=episodes, image_size=64)
     # The arm is quick and has momentum: blocks are short, and the planner sees three frames to tell its velocity.
     search = {"horizon": 3, "replan_every": 1, "context": 3}
-    vlwm.train(data, folder, preset, frameskip=1, history=3, segment_frames=8, guide_ratio=0.0, **search)
+    vlwm.train(data, folder, preset, steps=steps, frameskip=1, history=3, segment_frames=8, guide_ratio=0.0, **search)
     return vlwm.evaluate(folder, task=Reacher, offsets=[25], trials=trials, unsolved=True)
 
 

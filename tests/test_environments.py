@@ -141,6 +141,6 @@ def test_what_cannot_be_recorded_says_why(task, options, cause):
 
 def test_the_reacher_example():
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples/reacher.py"))
-    outcomes = example["main"]("run", episodes=20, preset="smoke", trials=6)
+    outcomes = example["main"]("run", episodes=20, preset="smoke", steps=20, trials=6)
     assert {o.planner for o in outcomes} == {"p1-k5", "random", "nothing", "replay"}
     assert all(o.success for o in outcomes if o.planner == "replay")

@@ -113,6 +113,9 @@ def test_a_dry_run_says_what_is_left_and_changed_settings_are_refused(study, tmp
     assert main([*FLAGS, str(study), "--parts", "drift", "--seeds", "3", "--dry-run"]) == 0
     assert "Left to do: 4 trainings and 4 measurements. That will take about" in capsys.readouterr().err
     assert not (study / "tworoom/vlwm-1").exists()
+    assert vlwm.reproduce(tmp_path / "new", "smoke", parts=OWN_PARTS, dry_run=True, image_size=24) is None
+    assert "pusht" in capsys.readouterr().err
+    assert not (tmp_path / "new").exists()
     with pytest.raises(VlwmError, match="steps was None, is now 7"):
         vlwm.reproduce(study, "smoke", steps=7)
     (tmp_path / "notes.txt").touch()

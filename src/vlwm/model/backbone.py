@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlwm.config import ModelConfig
+from vlwm.devices import resolve_dtype
 from vlwm.errors import VlwmError, optional_import, require
 from vlwm.files import read_json
 from vlwm.model.encoders import IMAGENET, Encoder, Statistics
@@ -29,6 +30,8 @@ class BackboneEncoder(Encoder):
         network = _network(config.backbone, torch.device("cpu"))
         super().__init__(_statistics(config.backbone))
         self.name = config.backbone
+        self.precision: torch.dtype | None = None
+        """That in which the network runs; by default the quickest that the device has."""
         self.patch = getattr(network.config, "patch_size", 1)
         self.side = -(-config.image_size // self.patch) * self.patch
         width = self.features(torch.zeros(1, config.image_size, config.image_size, 3, dtype=torch.uint8)).shape[1]
@@ -54,7 +57,9 @@ class BackboneEncoder(Encoder):
         any_size = dict.fromkeys(
             inspect.signature(network.forward).parameters.keys() & {"interpolate_pos_encoding"}, True
         )
-        maps = network(pixel_values=pixels, **any_size).last_hidden_state.float()
+        dtype = self.precision or resolve_dtype("auto", frames.device)
+        with torch.autocast(frames.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            maps = network(pixel_values=pixels, **any_size).last_hidden_state.float()
         if maps.ndim == 3:  # tokens, of which the patches come last
             rows = self.side // self.patch
             require(maps.shape[1] >= rows**2, f"{self.name} gives no token for each patch; choose a ViT or a convnet.")

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from vlwm.model.backbone import BackboneEncoder
 from vlwm.model.linear import pack_for_inference
 from vlwm.model.world_model import WorldModel
 from vlwm.planning.cuda_graph import GraphCache
@@ -47,5 +48,7 @@ def specialised(model: WorldModel, dtype: torch.dtype) -> WorldModel:
     for heavy in (model.predictor.blocks, model.guide, getattr(model.encoder, "blocks", None)):
         if heavy is not None:
             heavy.to(dtype)
+    if isinstance(model.encoder, BackboneEncoder):
+        model.encoder.precision = dtype
     pack_for_inference(model)
     return model

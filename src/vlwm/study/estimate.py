@@ -4,15 +4,16 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from vlwm.collection import demonstrate
 from vlwm.config import Hardware, RunConfig
+from vlwm.data.dataset import Dataset
 from vlwm.datasets import from_trajectories
 from vlwm.devices import resolve_device, resolve_dtype
 from vlwm.model.world_model import WorldModel
@@ -20,14 +21,14 @@ from vlwm.planning.agent import Agent
 from vlwm.study.design import Run, Step
 from vlwm.tasks import get_task
 from vlwm.tasks.base import REFERENCE_SIZE
-from vlwm.training.loop import Trainer
+from vlwm.training.guidance import GuideStage
+from vlwm.training.loop import Stage, Trainer
 from vlwm.training.optimiser import Optimiser
 from vlwm.training.run import prepare
 
 _SAMPLE_EPISODES = 4
 _MOST_PIXELS_ON_CPU = 1 << 21  # a larger batch is timed in part
 _ANALYSED_FRAMES = {"probe": 12_500, "drift": 4_200, "imagine": 6_000}
-_DECODER_UPDATES_PER_GUIDE_UPDATE = 1  # the two take about as long
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ def describe_work(runs: Sequence[Run], folder: Path, hardware: Hardware, workers
     torch.set_num_threads(1)  # as in a worker
     try:
         with torch.random.fork_rng([]):
-            typical = {run.task: run.config for run in reversed(runs) if run.variant != "backbone"}
-            costs = {run.task: _measure(run.task, typical.get(run.task, run.config), hardware) for run in runs}
+            typical = {run.task: run for run in sorted(reversed(runs), key=lambda run: run.variant != "backbone")}
+            costs = {task: _measure(run, hardware) for task, run in typical.items()}
     finally:
         torch.set_num_threads(threads)
     seconds = dict.fromkeys(costs, 0.0)
@@ -81,7 +82,7 @@ def _step_seconds(step: Step, run: Run, costs: _Costs) -> float:
         guide = config.guide.guide_ratio * updates * costs.guide_update + frames * costs.encoded_frame
         return updates * costs.update + guide * bool(config.guide.guide_ratio)
     if step.kind != "evaluate":
-        decoding = step.options.get("decoder_steps", 0) * costs.guide_update / _DECODER_UPDATES_PER_GUIDE_UPDATE
+        decoding = step.options.get("decoder_steps", 0) * costs.guide_update  # the two take about as long
         return _ANALYSED_FRAMES[step.kind] * frame + decoding
     name, search = step.search()
     budget, blocks = step.options["budget"], search.get("horizon", config.plan.horizon)
@@ -94,41 +95,53 @@ def _step_seconds(step: Step, run: Run, costs: _Costs) -> float:
     return trial * step.options["trials"] * len(step.options["offsets"])
 
 
-@cache
-def _measure(name: str, config: RunConfig, hardware: Hardware) -> _Costs:
-    task, device, size = get_task(name), resolve_device(hardware.device), config.model.image_size
+def _measure(run: Run, hardware: Hardware) -> _Costs:
+    task, config = get_task(run.task), run.config
     demonstrator, count = task.demonstrator(), max(_SAMPLE_EPISODES, task.episodes_per_batch)
-    trajectories = demonstrate(demonstrator, range(count), 0)
-    data = from_trajectories(name, trajectories, REFERENCE_SIZE)
-    states = trajectories[0].states[:16]
+    episode = _seconds(lambda: demonstrate(demonstrator, range(task.episodes_per_batch), 1)) / task.episodes_per_batch
+    data = from_trajectories(run.task, demonstrate(demonstrator, range(count), 0), REFERENCE_SIZE)
+    assert data.simulated
+    states, size = data.simulated.states[:16], config.model.image_size
     frames = task.render(torch.from_numpy(states), size)
-    if name == "cube":  # its training frames come from a file, not from the renderer
-        assert data.simulated
-        data.simulated = type(data.simulated)(name, data.simulated.states, lambda s, _: frames[[0] * len(s)].to(device))
-    batch = config.optim.batch_size
-    if device.type == "cpu":
-        batch = max(2, min(batch, _MOST_PIXELS_ON_CPU // (size**2 * config.data.segment_frames)))
-    encoder = "conv" if config.model.encoder == "backbone" else config.model.encoder
-    sample = config.updated(method="vlwm", max_jump=5, encoder=encoder, batch_size=batch, curriculum=False)
-    model, stages = prepare([data], sample.updated(steps=100, guide_ratio=1.0), device, hardware.updated(compile=False))
-    trainer, numbers = Trainer(model, Path(), resolve_dtype(hardware.precision, device)), itertools.count(1)
-    stages[-1].latents.table = torch.zeros(len(data.actions), config.model.latent_dim, device=device)  # type: ignore[attr-defined]
-    updates = []
-    for stage in stages[-2:]:
-        update = trainer.updater(stage, Optimiser(stage.trained, stage.optim, trainer.dtype))
-        updates.append(_seconds(lambda update=update: update(next(numbers))["loss"].item()))  # type: ignore[misc]
+    if run.data[0].settings["frames"] != "none":  # training will read its frames, not draw them
+        data.simulated = replace(data.simulated, render=_blank_frames)
+    model, update, guide_update = _update_seconds(data, config, hardware)
     simulation, actions = task.restore(states), np.zeros((len(states), task.action_dim), np.float32)
     return _Costs(
         rows_per_episode=len(data.actions) / count,
-        episode=_seconds(lambda: demonstrate(demonstrator, range(task.episodes_per_batch), 1))
-        / task.episodes_per_batch,
+        episode=episode,
         simulator_step=_seconds(lambda: simulation.step(actions, np.ones(len(states), bool))) / len(states),
         drawn_frame=_seconds(lambda: task.render(torch.from_numpy(states), size)) / len(states),
         encoded_frame=_seconds(lambda: model.eval().encode(frames).sum().item()) / len(frames),
-        update=updates[0] * config.optim.batch_size / batch,
-        guide_update=updates[1],
-        solve={"p1": _solve_seconds(model, "p1", hardware), "guided": _solve_seconds(model, "guided", hardware)},
+        update=update,
+        guide_update=guide_update,
+        solve={name: _solve_seconds(model, name, hardware) for name in ("p1", "guided")},
     )
+
+
+def _blank_frames(states: Tensor, size: int) -> Tensor:
+    return states.new_zeros(len(states), size, size, 3, dtype=torch.uint8)
+
+
+def _update_seconds(data: Dataset, config: RunConfig, hardware: Hardware) -> tuple[WorldModel, float, float]:
+    """VLWM's, at its longest horizon, stand for all variants'. A backbone's head is timed as a conv encoder."""
+    device, batch = resolve_device(hardware.device), config.optim.batch_size
+    if device.type == "cpu":
+        batch = max(2, min(batch, _MOST_PIXELS_ON_CPU // (config.model.image_size**2 * config.data.segment_frames)))
+    if config.model.encoder == "backbone":
+        config = config.updated(encoder="conv", image_size=32)
+    sample = config.updated(method="vlwm", max_jump=5, batch_size=batch, curriculum=False, steps=100, guide_ratio=1.0)
+    model, (*_, dynamics, guide) = prepare([data], sample, device, hardware.updated(compile=False))
+    assert isinstance(guide, GuideStage)
+    guide.latents.table = torch.zeros(len(data.actions), config.model.latent_dim, device=device)
+    trainer = Trainer(model, Path(), resolve_dtype(hardware.precision, device))
+
+    def seconds(stage: Stage) -> float:
+        update = trainer.updater(stage, Optimiser(stage.trained, stage.optim, trainer.dtype))
+        numbers = itertools.count(1)
+        return _seconds(lambda: update(next(numbers))["loss"].item())
+
+    return model, seconds(dynamics) * config.optim.batch_size / batch, seconds(guide)
 
 
 def _solve_seconds(model: WorldModel, name: str, hardware: Hardware) -> float:
@@ -143,9 +156,9 @@ def _solve_seconds(model: WorldModel, name: str, hardware: Hardware) -> float:
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    """The quicker of two calls, since the first also warms up."""
-    times = []
-    for _ in range(2):
+    """The quickest of a few calls, since the first also warms up."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 6 and sum(times) < 0.5):
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)

@@ -95,7 +95,9 @@ def _cpu() -> Scale:
                 tuned={"lewm": {"sigreg_weight": 0.0005, "sigreg_start": 0.02}},
             ),
             "pusht": Recipe(_pusht(3800, 2500), {"steps": 8000, **rich}),
-            "cube": Recipe((_stored("cube", 700, 64),), {"steps": 6000, "image_size": 48, "guide_ratio": 0.4}),
+            "cube": Recipe(
+                (_stored("cube", 700, 64),), {"steps": 5000, "image_size": 48, "guide_ratio": 0.4}, trials=100
+            ),
         },
         _backbone(800, 112, steps=2500, guide_ratio=0.5),
     )

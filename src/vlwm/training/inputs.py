@@ -47,7 +47,8 @@ class CachedFeatures(Inputs):
     ) -> None:
         super().__init__(model, train, validation)
         assert isinstance(model.encoder, BackboneEncoder)
-        self.encoder, self.path, self.dtype = model.encoder, path, dtype
+        self.encoder, self.path = model.encoder, path
+        self.encoder.precision = dtype
         self.width = len(self.encoder.feature_mean)
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
@@ -70,8 +71,7 @@ class CachedFeatures(Inputs):
 
     def _complete_file(self) -> None:
         step, row_bytes = max(1, self.frames_per_pass // 8), 2 * self.width
-        narrow = torch.autocast(self.model.device.type, self.dtype, enabled=self.dtype != torch.float32)
-        with self.path.open("ab") as file, ProgressBar() as bar, narrow:
+        with self.path.open("ab") as file, ProgressBar() as bar:
             done = file.tell() // (step * row_bytes) * step  # a pass that was cut short is made again
             file.truncate(done * row_bytes)
             for first in bar.track(range(done, len(self.rows), step), description="features"):
