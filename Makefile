@@ -9,7 +9,7 @@ demo: .venv/installed
 
 test: lint
 	@$(BIN)/python -c "$$DRAW_CUBE" 2>/dev/null || $(MAKE) opengl
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -227,7 +227,7 @@ def test_without_opengl_physics_runs_and_drawing_names_a_package():
         MUJOCO_GL="off",
     )
     assert result.stdout == "200\n"
-    assert "VlwmError: Drawing the cube task needs OpenGL. Unset MUJOCO_GL=off" in result.stderr
+    assert "VlwmError: Drawing with MuJoCo needs OpenGL. Unset MUJOCO_GL=off" in result.stderr
     assert "apt install libosmesa6" in result.stderr
 
 

@@ -57,7 +57,7 @@ def set_item(column, index, value):
     [
         (lambda file: file.pop("action"), "no column 'action'"),
         (lambda file: file.pop("pixels"), "no column 'pixels'"),
-        (lambda file: file.pop("ep_len"), "no column 'ep_len'"),
+        (lambda file: [file.pop(name) for name in ("ep_len", "ep_idx")], "no column 'ep_len'"),
         (lambda file: file["pixels"].resize(7, 0), "'pixels' has 7 rows"),
         (lambda file: file["action"].resize(10**12, 0), "rows|limit"),
         (lambda file: file.attrs.modify("vlwm_format", 99), "format 99"),
@@ -142,5 +142,5 @@ def test_a_damaged_chunk_is_named(reference_files, tmp_path):
     with h5py.File(path, "r+") as file:
         chunk = file["pixels"].id.read_direct_chunk((100, 0, 0, 0))[1]
         file["pixels"].id.write_direct_chunk((100, 0, 0, 0), chunk[:16] + b"\xff" * (len(chunk) - 16))
-    with pytest.raises(VlwmError, match="frames from row 101 are damaged"):
+    with pytest.raises(VlwmError, match="'pixels', frame 0 of episode 1 is damaged"):
         _ = vlwm.open_dataset(path)[1].frames

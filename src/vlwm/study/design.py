@@ -97,6 +97,7 @@ def _steps(scale: Scale, task: str, variant: str, seed: int, parts: Collection[s
     fixed = [f"p1-k{chunk}" for chunk in scale.chunks]
     own = list(dict.fromkeys([*fixed, *PAPER_PLANNERS])) if variant == "vlwm" else [ONE_STEP]
     controls = ("random", "nothing", "replay") if seed == 0 else ()
+    extras = "table2" in parts and (task, seed) == ("tworoom", 0)
     if variant in METHODS:
         if "table1" in parts or "table2" in parts:
             yield from trials(*own)
@@ -105,7 +106,7 @@ def _steps(scale: Scale, task: str, variant: str, seed: int, parts: Collection[s
         if "table1" in parts and variant == "vlwm":
             yield from trials(*fixed, split="validation", trials=min(100, scale.tasks[task].trials))
             yield from trials(*controls)
-        if "table2" in parts and task == "tworoom":
+        if extras:
             for horizon in HORIZONS:
                 yield from trials(*own, offsets=OFFSETS[-1:], budget=HORIZON_BUDGET, horizon=horizon)
         if "table3" in parts:
@@ -116,7 +117,7 @@ def _steps(scale: Scale, task: str, variant: str, seed: int, parts: Collection[s
             yield Step("imagine", options={"decoder_steps": scale.decoder_steps})
     elif variant == "no-curriculum" and "table2" in parts:
         yield from trials(*PAPER_PLANNERS)
-    elif variant in ABLATIONS and "table2" in parts and task == "tworoom":
+    elif variant in ABLATIONS and extras:
         if variant != "lewm-untuned" or "lewm" in scale.tasks[task].tuned:  # or else it is LeWM again
             yield from trials(ABLATIONS[variant], offsets=OFFSETS[-1:])
     elif variant == "backbone" and "backbone" in parts and (task, seed) == ("tworoom", 0):

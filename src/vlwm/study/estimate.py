@@ -50,7 +50,7 @@ def describe_work(runs: Sequence[Run], folder: Path, hardware: Hardware, workers
     torch.set_num_threads(1)  # as in a worker
     try:
         with torch.random.fork_rng([]):
-            typical = {run.task: run for run in sorted(reversed(runs), key=lambda run: run.variant != "backbone")}
+            typical = {run.task: run for run in sorted(runs, key=lambda run: run.variant != "backbone")}
             costs = {task: _measure(run, hardware) for task, run in typical.items()}
     finally:
         torch.set_num_threads(threads)

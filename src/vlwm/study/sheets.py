@@ -104,7 +104,7 @@ class Tables:
             ]
             for label, row in _OBJECTIVES.items()
         }
-        note = "Each model plans with P1 at its longest jump."
+        note = "Each model plans with P1 at its longest jump. Counts show how many seeds a row has."
         return _sheet("Objectives, TwoRoom at offset 100", ["success", "gain", *_TRAINING_COLUMNS], rows, note=note)
 
     def horizons(self) -> list[Sheet]:
@@ -115,7 +115,7 @@ class Tables:
         rows = {
             label: [partial(cell, v, p, h) for h in HORIZONS] for label, (v, p) in (_PLANNERS | _SINGLE_STEPS).items()
         }
-        note = f"The budget is {HORIZON_BUDGET} steps, which the longest plan needs to be carried out."
+        note = f"First seed. The budget is {HORIZON_BUDGET} steps, which the longest plan needs to be carried out."
         return _sheet("Planning horizons, TwoRoom at offset 100", [f"{h} blocks" for h in HORIZONS], rows, note=note)
 
     def probes(self, task: str, variants: Sequence[str] = METHODS) -> list[Sheet]:
