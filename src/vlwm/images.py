@@ -52,13 +52,13 @@ def as_displayed(image: Image.Image) -> np.ndarray:
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def read_image(path: Path) -> np.ndarray:
     """A picture file as it is displayed, and upright."""
     try:
         with Image.open(path) as file:
-            return as_displayed(ImageOps.exif_transpose(file))
+            return as_displayed(ImageOps.exif_transpose(file)).copy()
     except (OSError, Image.DecompressionBombError) as error:
         raise VlwmError(f"Cannot read the image {path}: {error}") from None

@@ -3,9 +3,12 @@
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
+import torch
 from PIL import Image
 
 from vlwm.data.columns import DAMAGE, Column, first_line
@@ -123,12 +126,19 @@ class EncodedFrames(StoredFrames):
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         frames = np.empty((len(rows), *self.shape, 3), np.uint8)
-        for frame, (row, image) in zip(frames, self._opened(rows), strict=True):
-            self._require_shape(row, image.height, image.width)
-            try:
-                frame[:] = as_displayed(image)
-            except DAMAGE as error:
-                raise BadFrame(row, f"is damaged: {first_line(error)}") from None
+        opened, threads = list(self._opened(rows)), torch.get_num_threads()
+
+        def decode(first: int) -> None:
+            for frame, (row, image) in zip(frames[first::threads], opened[first::threads], strict=True):
+                self._require_shape(row, image.height, image.width)
+                try:
+                    with closing(image):
+                        frame[:] = as_displayed(image)
+                except DAMAGE as error:
+                    raise BadFrame(row, f"is damaged: {first_line(error)}") from None
+
+        with ThreadPoolExecutor(threads) as pool:  # Pillow lets go of the GIL as it decodes
+            list(pool.map(decode, range(min(threads, len(rows)))))
         return frames
 
     def check(self, rows: np.ndarray) -> None:
