@@ -38,11 +38,12 @@ def make_data(folder):
 
 
 def train(folder, name):
-    """The encoder learns, so frames are read at every update: 2.4 times the dataset in all."""
+    """A tiny encoder that learns, so that frames are read at every update: 2.4 times the dataset in all."""
     sizes, step = [], Optimiser.step
     Optimiser.step = lambda *arguments: (step(*arguments), sizes.append(resident_mb()))
-    settings = {"encoder": "conv", "steps": UPDATES, "batch_size": 42, "learning_rate": 3e-3, "guide_ratio": 0.0}
-    vlwm.train(f"{folder}/{name}", f"{folder}/run-{name}", "cpu", cache_gb=CACHE_GB, device="cpu", **settings)
+    settings = {"encoder": "conv", "image_size": SIZE, "steps": UPDATES, "batch_size": 42, "guide_ratio": 0.0}
+    settings["curriculum"] = False  # each of its stages takes a longer window, and so more memory, whatever the data
+    vlwm.train(f"{folder}/{name}", f"{folder}/run-{name}", "smoke", cache_gb=CACHE_GB, device="cpu", **settings)
     return at_tenths(sizes)
 
 

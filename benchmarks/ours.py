@@ -100,7 +100,7 @@ def act(agent, frames, goals, steps):
         agent.act(frames if agent.needs_frame else None, goals)
 
 
-def train(device, path, preset, frames, repeats, counted, compiled=False):
+def train(device, path, preset, frames, repeats, counted):
     """Whole updates, loading included, in the last stage of the curriculum."""
     config = presets.get_preset(preset)
     length = config.data.segment_frames
@@ -113,8 +113,6 @@ def train(device, path, preset, frames, repeats, counted, compiled=False):
         for rows in np.array_split(stage.train.frame_rows, 100):  # a long run has filled its cache
             stage.train.corpus.frames(rows)
     work = arithmetic(lambda: update(next(numbers)), "auto", device)
-    if compiled:
-        model.encoder.compile_layers()
     for _ in range(2 * (device != "cpu")):
         update(next(numbers))
     per_segment = length if counted == "frames" else length - config.model.max_jump

@@ -148,17 +148,6 @@ def gpu_suite(folder, rehearsal):
         for case in (cases[0], *cases[3:])
     ]
     cases += training_cases(device, f"{folder}/published.h5", 16 if rehearsal else 1024, 1 if rehearsal else 20)
-    if not rehearsal:
-        cases += [
-            Case(
-                f"{case.name}, compiled",
-                case.unit,
-                ("train", case.ours[1] | {"compiled": True}),
-                case.peer,
-                case.peer_units,
-            )
-            for case in cases[-2:]
-        ]
     run = {"device": device, "episodes": 10 if rehearsal else 3000, "trials": 2 if rehearsal else 200}
     run |= {"steps": 1, "batch_size": 2, "image_size": 28} if rehearsal else {"steps": 1500}
     return [*cases, Case("TwoRoom from nothing", "run", ("from_nothing", run))]

@@ -239,7 +239,6 @@ class Hardware(Settings):
     device: str = setting("auto", "cpu, cuda, cuda:N or mps; auto takes the best present.")
     precision: Precision = setting("auto", "auto takes bfloat16 where the hardware is fast at it.")
     cache_gb: float = setting(2.0, "Memory for training frames; those that do not fit are streamed.", 0)
-    compile: bool = setting(False, "Compile the ViT's layers first, which pays on a GPU. It needs a C compiler.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Encoders: uint8 frames (N, size, size, 3) to latents (N, D)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from vlwm.config import ModelConfig
-from vlwm.model.layers import Block, Projector
+from vlwm.model.layers import EVERY, Block, Projector
 
 Statistics = tuple[Sequence[float], Sequence[float]]
 """The mean and the deviation of red, green and blue."""
@@ -55,11 +55,6 @@ class ViTEncoder(Encoder):
             elif name.endswith("bias"):
                 nn.init.zeros_(parameter)
         self.projector = Projector(self.WIDTH, config.projector_dim, config.latent_dim)
-        self.training_layer: Callable[..., tuple[Tensor, Tensor]] = Block.forward
-
-    def compile_layers(self) -> None:
-        """One compiled function serves every layer. Only training uses it, since its batches have one shape."""
-        self.training_layer = torch.compile(Block.forward, dynamic=False)
 
     def forward(self, frames: Tensor) -> Tensor:
         # A CPU is quicker on a few frames at a time, whose activations stay in cache.
@@ -76,10 +71,8 @@ class ViTEncoder(Encoder):
         patches = self.patches(self.normalised(frames)).flatten(2).mT
         x = torch.cat([self.class_token.expand(len(frames), -1, -1), patches], 1) + self.positions
         x = x.to(next(self.blocks.parameters()).dtype)  # planning may narrow the blocks
-        layer: Callable[..., tuple[Tensor, Tensor]] = self.training_layer if torch.is_grad_enabled() else Block.forward
-        for block in self.blocks[:-1]:
-            x, _ = layer(block, x)
-        x, _ = self.blocks[-1](x, read=slice(0, 1))
+        for block in self.blocks:
+            x, _ = block(x, read=slice(0, 1) if block is self.blocks[-1] else EVERY)
         return self.norm(x[:, 0].float())
 
 

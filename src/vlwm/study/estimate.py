@@ -131,7 +131,7 @@ def _update_seconds(data: Dataset, config: RunConfig, hardware: Hardware) -> tup
     if config.model.encoder == "backbone":
         config = config.updated(encoder="conv", image_size=32)
     sample = config.updated(method="vlwm", max_jump=5, batch_size=batch, curriculum=False, steps=100, guide_ratio=1.0)
-    model, (*_, dynamics, guide) = prepare([data], sample, device, hardware.updated(compile=False))
+    model, (*_, dynamics, guide) = prepare([data], sample, device, hardware)
     assert isinstance(guide, GuideStage)
     guide.latents.table = torch.zeros(len(data.actions), config.model.latent_dim, device=device)
     trainer = Trainer(model, Path(), resolve_dtype(hardware.precision, device))

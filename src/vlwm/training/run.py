@@ -18,7 +18,6 @@ from vlwm.datasets import DataLike, open_dataset
 from vlwm.devices import require_memory, resolve_device, resolve_dtype
 from vlwm.errors import require
 from vlwm.files import differences, write_json
-from vlwm.model.encoders import ViTEncoder
 from vlwm.model.sizes import least_training_bytes
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.presets import default_preset, for_encoder, get_preset
@@ -112,8 +111,6 @@ def prepare(
     model = WorldModel(config, corpus.actions.shape[1], provenance)
     model.fit_actions(corpus.actions[train.action_rows])
     model.to(device)
-    if hardware.compile and isinstance(model.encoder, ViTEncoder):
-        model.encoder.compile_layers()
     inputs = Inputs(model, train, validation)
     if pretrained:
         dtype = resolve_dtype(hardware.precision, device)
