@@ -90,6 +90,12 @@ def test_k_star_follows_validation_and_not_the_test(study, tmp_path):
     assert verdicts["No planner is best everywhere (the steadiest one's worst deficit)"] == "not supported"
 
 
+def test_a_variant_whose_name_starts_with_anothers_is_not_pooled_with_it(study, tmp_path):
+    folder = shutil.copytree(study, tmp_path / "study") / "tworoom"
+    shutil.copytree(folder / "lewm-0", folder / "lewm-untuned-0")
+    assert len(Findings(folder.parent).trials("tworoom", "lewm", "p1-k1", 25)) == 4
+
+
 def test_a_killed_study_ends_as_an_unbroken_one(study, tmp_path):
     flags = [*FLAGS, str(tmp_path), "--parts", "table3", "drift", "--no-estimate"]
     process = subprocess.Popen([sys.executable, "-m", "vlwm", *flags], stderr=subprocess.DEVNULL)

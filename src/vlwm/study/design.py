@@ -121,5 +121,5 @@ def _steps(scale: Scale, task: str, variant: str, seed: int, parts: Collection[s
         if variant != "lewm-untuned" or "lewm" in scale.tasks[task].tuned:  # or else it is LeWM again
             yield from trials(ABLATIONS[variant], offsets=OFFSETS[-1:])
     elif variant == "backbone" and "backbone" in parts and (task, seed) == ("tworoom", 0):
-        yield from trials("p1-k5", "guided", "random")
+        yield from trials("p1-k5", "guided", "random", trials=min(100, scale.tasks[task].trials))
         yield Step("probe")

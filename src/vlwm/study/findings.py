@@ -32,7 +32,7 @@ class Findings:
         for stream, task in enumerate(TASKS):
             origins = set()
             for variant in VARIANTS:
-                for log in sorted(folder.glob(f"{task}/{variant}-*/{records.STEPS}")):
+                for log in sorted(folder.glob(f"{task}/{variant}-[0-9]*/{records.STEPS}")):
                     self.runs[task, variant].append(run := RunFiles.read(log.parent))
                     self.names |= dict.fromkeys(run.models, METHOD_NAMES.get(variant, variant))
                     self._add(task, variant, run.outcomes)

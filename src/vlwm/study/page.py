@@ -21,7 +21,7 @@ _CURRICULUM_NOTE = (
     "clipping; peak / median is taken within each twentieth of training. The effective rank of the validation latents, "
     "at the end, measures collapse: it falls toward 1."
 )
-_BACKBONE_NOTE = "A head and the predictor learn on a pretrained network's cached features, from episodes of their own."
+_BACKBONE_NOTE = "A head and the predictor learn on a frozen network's cached features. Trials are from fresh episodes."
 
 
 def is_study(*folders: PathLike) -> bool:

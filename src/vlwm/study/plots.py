@@ -58,6 +58,7 @@ def training_plot(findings: Findings, task: str) -> Plot:
             norms.plot(updates, peak, ":", color=palette[label])
             ranks.plot(updates, rank, color=palette[label])
     norms.set(title=TASKS[task], ylabel="gradient norm\n(median; peak dotted)", yscale="log")
+    norms.tick_params(which="minor", labelleft=False)
     ranks.set(xlabel="update", ylabel="effective rank", ylim=0)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
     return Plot(f"Training, {TASKS[task]}", figure)

@@ -171,7 +171,9 @@ def _take(step: Step, run: Run, data: list[Path], folder: Path, preset: str, har
     elif step.kind == "evaluate":
         name, search = step.search()
         options = {**step.options, **search, "device": hardware.device, "precision": hardware.precision}
-        evaluate(folder, planners=[name], controls=False, **options)
+        # A backbone's own dataset is too small to hold out enough far goals; a model alone gets fresh episodes.
+        model = folder / records.MODEL if run.variant == "backbone" else folder
+        evaluate(model, out=folder, planners=[name], controls=False, **options)
     else:
         measure: Any = {"probe": probe, "drift": drift, "imagine": imagine}[step.kind]
         measure(folder, out=folder, device=hardware.device, **step.options)
