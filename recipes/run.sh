@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The commands behind the bundled models and everything under results/. Every step resumes.
+# The commands behind the bundled models and the scores in docs/results.md. Every step resumes.
 #
 # Usage, from the repository's root: DEMOS=pusht_cchi_v7_replay.zarr recipes/run.sh STEP [TASK ...]
 # Steps, in order: data, bundled, scores, small, ablations. Delete a folder of results/ to measure it anew.
@@ -84,7 +84,7 @@ small() {
         variant pusht base "${fast[@]}"
         variant pusht lewm "${fast[@]}" --method lewm
         variant pusht one-mode "${fast[@]}" --modes 1
-        variant pusht conv "${fast[@]}" --encoder conv --batch-size 64 --learning-rate 3e-3
+        variant pusht conv "${fast[@]}" --encoder conv
         for name in base conv; do vlwm probe "$WORK/pusht-$name" >"results/small/pusht-$name/probes.txt"; done
         ;;
     cube) local usual=("$D/cube.h5") ;;
