@@ -13,14 +13,14 @@ from timing import serve, timed
 from torch.utils.flop_counter import FlopCounterMode
 
 import vlwm
-from vlwm import checkpoint, presets
-from vlwm.collection import demonstrate
-from vlwm.config import Hardware
+from vlwm import checkpoint
+from vlwm.config import Hardware, presets
 from vlwm.data.corpus import Corpus, Segments
-from vlwm.devices import resolve_device, resolve_dtype
+from vlwm.datasets.collection import demonstrate
 from vlwm.model.linear import Linear, pack_for_inference
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.report.statistics import rate
+from vlwm.runtime.devices import resolve_device, resolve_dtype
 from vlwm.tasks import get_task
 from vlwm.training.loop import Trainer
 from vlwm.training.optimiser import Optimiser

@@ -7,7 +7,7 @@ import torch
 from hypothesis import settings
 
 import vlwm
-from vlwm import presets
+from vlwm.config import presets
 from vlwm.model.world_model import WorldModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

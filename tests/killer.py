@@ -16,7 +16,8 @@ import torch
 import torch._dynamo  # the optimiser's import
 
 import vlwm
-from vlwm import cli, conversion
+from vlwm import cli
+from vlwm.datasets import conversion
 from vlwm.training import loop
 
 loop.SECONDS_BETWEEN_SAVES = 0

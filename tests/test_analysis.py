@@ -8,11 +8,12 @@ import torch
 from transformers import ResNetConfig, ResNetModel, ViTConfig, ViTModel
 
 import vlwm
-from vlwm import VlwmError, checkpoint, records
+from vlwm import VlwmError, checkpoint
 from vlwm.data.dataset import Dataset
 from vlwm.evaluation.trials import eligible_episodes
-from vlwm.files import read_rows
-from vlwm.model import backbone
+from vlwm.model.encoders import backbone
+from vlwm.runs import records
+from vlwm.runtime.files import read_rows
 
 
 def test_drift_is_the_scaled_error_of_the_public_predict(run_folder, model, tworoom, tmp_path):

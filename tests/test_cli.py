@@ -11,8 +11,9 @@ from PIL import Image
 
 import vlwm
 from vlwm.cli import main
-from vlwm.files import read_json
-from vlwm.images import read_image
+from vlwm.config import presets
+from vlwm.runtime.files import read_json
+from vlwm.runtime.images import read_image
 
 
 def test_demo_runs_end_to_end_and_again(tmp_path, capsys):
@@ -36,7 +37,7 @@ def test_demo_runs_end_to_end_and_again(tmp_path, capsys):
 def test_flags_change_only_what_was_typed(tworoom_file, tmp_path):
     flags = ["--preset", "smoke", "--steps=3", "--no-curriculum", "--batch_size", "4"]
     assert main(["train", str(tworoom_file), "--out", str(tmp_path), *flags]) == 0
-    expected = vlwm.presets.smoke().updated(steps=3, curriculum=False, batch_size=4)
+    expected = presets.smoke().updated(steps=3, curriculum=False, batch_size=4)
     assert read_json(tmp_path / "config.json")["settings"] == expected.flat()
 
 
@@ -102,15 +103,17 @@ def test_help_does_not_import_torch():
 
 LAYERS = [
     "errors",
-    "config files console images",
-    "presets records devices distributed workers",
+    "config runtime",
     "model data tasks",
-    "objectives planning datasets batches",
-    "checkpoint collection conversion adapter",
-    "training evaluation inspection",
-    "analysis report",
-    "study sharing",
-    "commands",
+    "checkpoint",
+    "planning",
+    "datasets",
+    "runs",
+    "training",
+    "evaluation",
+    "report",
+    "deploy",
+    "study",
     "cli",
     "__main__ __init__",
 ]
@@ -119,6 +122,7 @@ LAYERS = [
 def test_modules_import_only_from_lower_layers():
     level = {name: i for i, names in enumerate(LAYERS) for name in names.split()}
     root = Path(vlwm.__file__).parent
+    assert {path.name for path in root.glob("*.py")} == {"__init__.py", "__main__.py", "errors.py"}
     for path in root.rglob("*.py"):
         own = path.relative_to(root).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

@@ -15,7 +15,7 @@ for module in ("mujoco", "ogbench"):
     pytest.importorskip(module, reason='needs pip install "vlwm[cube]"')
 
 from vlwm.errors import VlwmError  # noqa: E402
-from vlwm.images import resize  # noqa: E402
+from vlwm.runtime.images import resize  # noqa: E402
 from vlwm.tasks import get_task, opengl  # noqa: E402
 from vlwm.tasks.cube.meshes import simplify  # noqa: E402
 from vlwm.tasks.cube.scene import CUBE_POSITION  # noqa: E402

@@ -14,7 +14,7 @@ from vlwm.config import DataConfig
 from vlwm.data.corpus import Corpus, Segments
 from vlwm.data.formats.hdf5 import Hdf5Frames
 from vlwm.data.split import episode_keys, make_split
-from vlwm.images import resize
+from vlwm.runtime.images import resize
 
 CPU = torch.device("cpu")
 

@@ -6,13 +6,14 @@ import torch
 from test_collection import assert_same_file
 
 import vlwm
-from vlwm.files import read_rows
-from vlwm.records import read_outcomes
+from vlwm.runs.records import read_outcomes
+from vlwm.runtime.files import read_rows
 
 # One update of each method, with SIGReg and batch norm; the gradients are saved where the second argument says.
 ONE_UPDATE = """
 import sys, torch, vlwm
-from vlwm import distributed, presets
+from vlwm.runtime import distributed
+from vlwm.config import presets
 from vlwm.config import Hardware
 from vlwm.training.loop import Trainer
 from vlwm.training.optimiser import Optimiser

@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import vlwm
 from vlwm import VlwmError, checkpoint
 from vlwm.cli import main
-from vlwm.files import read_rows
+from vlwm.runtime.files import read_rows
 
 ROOT = Path(__file__).parent.parent
 

@@ -10,7 +10,7 @@ import pytest
 import vlwm
 from vlwm import VlwmError
 from vlwm.cli import main
-from vlwm.records import read_outcomes
+from vlwm.runs.records import read_outcomes
 
 MODULE = '''
 from pathlib import Path

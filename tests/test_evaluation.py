@@ -13,9 +13,9 @@ from vlwm import VlwmError
 from vlwm.data.split import episode_keys
 from vlwm.evaluation import run
 from vlwm.evaluation.trials import check_redraw
-from vlwm.records import read_outcomes, write_outcomes
 from vlwm.report.statistics import rate, wilson
 from vlwm.report.tables import grouped, make_tables
+from vlwm.runs.records import read_outcomes, write_outcomes
 
 OPTIONS = {"planners": ["p1", "p3"], "offsets": [25, 50], "trials": 30}
 

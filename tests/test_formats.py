@@ -25,7 +25,7 @@ import vlwm
 from vlwm import VlwmError, checkpoint
 from vlwm.cli import main
 from vlwm.data.columns import JoinedColumn
-from vlwm.images import resize
+from vlwm.runtime.images import resize
 
 SHORT = {"encoder": "conv", "frameskip": 2, "steps": 4, "device": "cpu"}
 VIDEOS = ["v2-av1", "v2-h264", "v3-av1", "v3-h264"]
@@ -198,7 +198,7 @@ def test_inspect_describes_a_model(run_folder, model):
 
 
 def test_convert_shrinks_draws_and_never_overwrites(tworoom, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("vlwm.conversion._PIXELS_PER_PART", 10**5)
+    monkeypatch.setattr("vlwm.datasets.conversion._PIXELS_PER_PART", 10**5)
     source = write_zarr(tmp_path / "a.zarr", flat() | {"depth": flat()["pixels"][..., :1]})
     out = vlwm.convert(source, tmp_path / "a.h5", image_size=16, workers=2)
     assert "Not copied: depth" in capsys.readouterr().err

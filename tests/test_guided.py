@@ -6,8 +6,8 @@ from conftest import untrained
 import vlwm
 from vlwm import Agent, VlwmError, checkpoint
 from vlwm.model.guide import Proposals
-from vlwm.objectives.guidance import distance_loss, prior_loss
 from vlwm.report.statistics import rate
+from vlwm.training.guide_losses import distance_loss, prior_loss
 
 
 def minimise(loss, *parameters):

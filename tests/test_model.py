@@ -5,11 +5,12 @@ from conftest import untrained
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vlwm import VlwmError, presets
-from vlwm.images import resize
+from vlwm import VlwmError
+from vlwm.config import presets
 from vlwm.model.layers import attend, causal_mask
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel
+from vlwm.runtime.images import resize
 
 METHODS = ["vlwm", "lewm"]
 

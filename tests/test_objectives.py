@@ -4,11 +4,11 @@ from conftest import untrained
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vlwm import presets
-from vlwm.objectives.perception import predictable_directions
-from vlwm.objectives.prediction import curriculum_stage, jump_errors
-from vlwm.objectives.sigreg import effective_rank, sigreg
+from vlwm.config import presets
 from vlwm.training.optimiser import Muon, learning_rate
+from vlwm.training.parts_losses import predictable_directions
+from vlwm.training.prediction import curriculum_stage, jump_errors
+from vlwm.training.sigreg import effective_rank, sigreg
 
 
 def test_sigreg_check_values():

@@ -10,8 +10,8 @@ from vlwm import Agent, VlwmError, checkpoint
 from vlwm.model.world_model import even_chunks
 from vlwm.planning import planner
 from vlwm.planning.agent import PLANNERS
-from vlwm.planning.cem import cem
 from vlwm.planning.schedules import sample_chunks
+from vlwm.planning.solvers.cem import cem
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlwm.errors import VlwmError
-from vlwm.images import resize
+from vlwm.runtime.images import resize
 from vlwm.tasks import get_task
 from vlwm.tasks.pusht.demonstrator import demonstrate
 from vlwm.tasks.pusht.geometry import GREEN_POSE, as_points, clearance

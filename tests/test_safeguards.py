@@ -13,9 +13,9 @@ from samples import LENGTHS, flat, unpack
 
 import vlwm
 from vlwm import VlwmError, checkpoint
-from vlwm.files import read_json, write_json
 from vlwm.model.predictor import Context
-from vlwm.records import read_outcomes
+from vlwm.runs.records import read_outcomes
+from vlwm.runtime.files import read_json, write_json
 
 
 def without_states(data):

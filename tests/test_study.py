@@ -15,17 +15,20 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import vlwm
-from vlwm import VlwmError, presets
+from vlwm import VlwmError
 from vlwm.cli import main
+from vlwm.config import presets
+from vlwm.config.study import CHOSEN, PARTS
 from vlwm.errors import TrainingFailed
-from vlwm.files import read_json, read_rows
-from vlwm.records import Outcome, read_outcomes, write_outcomes
 from vlwm.report.export import as_csv, as_latex, as_markdown
 from vlwm.report.items import Cell, Sheet
 from vlwm.report.statistics import Estimate, mcnemar, paired
-from vlwm.study import claims, run
-from vlwm.study.design import CHOSEN, PARTS, list_runs
-from vlwm.study.findings import Findings
+from vlwm.report.study import claims
+from vlwm.report.study.findings import Findings
+from vlwm.runs.records import Outcome, read_outcomes, write_outcomes
+from vlwm.runtime.files import read_json, read_rows
+from vlwm.study import run
+from vlwm.study.design import list_runs
 from vlwm.study.scales import get_scale
 
 FLAGS = ["reproduce", "--preset", "smoke", "--tasks", "tworoom", "--workers", "2", "--out"]

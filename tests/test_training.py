@@ -7,7 +7,7 @@ from vlwm import VlwmError, checkpoint
 from vlwm.data.corpus import Corpus
 from vlwm.data.split import episode_keys
 from vlwm.evaluation.trials import eligible_episodes
-from vlwm.files import exclusive, read_rows
+from vlwm.runtime.files import exclusive, read_rows
 from vlwm.training import loop
 from vlwm.training.dynamics import DynamicsStage
 from vlwm.training.optimiser import Optimiser

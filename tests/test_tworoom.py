@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vlwm
-from vlwm.collection import demonstrate
-from vlwm.images import resize
+from vlwm.datasets.collection import demonstrate
+from vlwm.runtime.images import resize
 from vlwm.tasks import get_task
 from vlwm.tasks.tworoom import move
 

@@ -8,43 +8,43 @@ import gymnasium
 from vlwm.errors import VlwmError
 
 if TYPE_CHECKING:
-    from vlwm.adapter import CostModel as CostModel
-    from vlwm.analysis.decoding import load_decoder as load_decoder
-    from vlwm.analysis.drift import drift as drift
-    from vlwm.analysis.imagination import imagine as imagine
-    from vlwm.analysis.probing import probe as probe
-    from vlwm.checkpoint import load as load
-    from vlwm.collection import collect as collect
-    from vlwm.conversion import convert as convert
-    from vlwm.datasets import open_dataset as open_dataset
+    from vlwm.datasets.collection import collect as collect
+    from vlwm.datasets.conversion import convert as convert
+    from vlwm.datasets.inspection import inspect as inspect
+    from vlwm.datasets.opening import open_dataset as open_dataset
+    from vlwm.deploy.adapter import CostModel as CostModel
+    from vlwm.deploy.sharing import push as push
+    from vlwm.deploy.sharing import save as save
     from vlwm.evaluation import evaluate as evaluate
-    from vlwm.inspection import inspect as inspect
+    from vlwm.evaluation.decoding import load_decoder as load_decoder
+    from vlwm.evaluation.drift import drift as drift
+    from vlwm.evaluation.imagination import imagine as imagine
+    from vlwm.evaluation.probing import probe as probe
     from vlwm.planning.agent import Agent as Agent
-    from vlwm.sharing import push as push
-    from vlwm.sharing import save as save
-    from vlwm.study.page import write_report as write_report
+    from vlwm.report.study.page import write_report as write_report
+    from vlwm.runs.loading import load as load
     from vlwm.study.run import reproduce as reproduce
     from vlwm.training import train as train
 
 # Imported on first use, so that `vlwm --help` does not wait for torch.
 _HOMES = {
     "Agent": "planning.agent",
-    "CostModel": "adapter",
-    "collect": "collection",
-    "convert": "conversion",
-    "drift": "analysis.drift",
+    "CostModel": "deploy.adapter",
+    "collect": "datasets.collection",
+    "convert": "datasets.conversion",
+    "drift": "evaluation.drift",
     "evaluate": "evaluation",
-    "imagine": "analysis.imagination",
-    "inspect": "inspection",
-    "load": "checkpoint",
-    "load_decoder": "analysis.decoding",
-    "open_dataset": "datasets",
-    "probe": "analysis.probing",
-    "push": "sharing",
+    "imagine": "evaluation.imagination",
+    "inspect": "datasets.inspection",
+    "load": "runs.loading",
+    "load_decoder": "evaluation.decoding",
+    "open_dataset": "datasets.opening",
+    "probe": "evaluation.probing",
+    "push": "deploy.sharing",
     "reproduce": "study.run",
-    "save": "sharing",
+    "save": "deploy.sharing",
     "train": "training",
-    "write_report": "study.page",
+    "write_report": "report.study.page",
 }
 __all__ = ["VlwmError", *_HOMES]
 

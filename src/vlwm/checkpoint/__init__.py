@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from vlwm import records
 from vlwm.checkpoint import hub, lewm, native
 from vlwm.checkpoint.native import DESCRIPTION, fingerprint, save
-from vlwm.datasets import DataLike, open_dataset
-from vlwm.devices import resolve_device
 from vlwm.errors import require
 from vlwm.model.world_model import WorldModel
+from vlwm.runtime.devices import resolve_device
 
-__all__ = ["BUNDLED", "DESCRIPTION", "fingerprint", "is_model", "load", "locate", "save"]
+__all__ = ["BUNDLED", "DESCRIPTION", "IN_RUN", "fingerprint", "is_model", "load", "locate", "save"]
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
+IN_RUN = "model"
+"""Where a run folder keeps its model."""
 
 
 def is_model(folder: Path) -> bool:
@@ -25,10 +25,10 @@ def is_model(folder: Path) -> bool:
 def locate(name: str | os.PathLike[str]) -> Path:
     """The model folder that a run folder, a model folder, a bundled model's name or a hub id stands for."""
     path = Path(name)
-    for folder in (path, path / records.MODEL):
+    for folder in (path, path / IN_RUN):
         if is_model(folder):
             return folder
-    require(not (path / records.CONFIG).exists(), f"{path} has no weights. If it is a run, rerun its train command.")
+    require(not (path / "config.json").exists(), f"{path} has no weights. If it is a run, rerun its train command.")
     bundled = sorted(description.parent.name for description in BUNDLED.glob(f"*/{DESCRIPTION}"))
     if str(name) in bundled:
         return BUNDLED / name
@@ -39,18 +39,8 @@ def locate(name: str | os.PathLike[str]) -> Path:
     return hub.download(str(name), missing)
 
 
-def load(name: str | os.PathLike[str], device: str = "cpu", data: DataLike | None = None) -> WorldModel:
-    """A trained model, in eval mode with its weights frozen.
-
-    A LeWM checkpoint takes the scale of its actions from `data`, which should be what it was trained on. Without
-    that it encodes, but refuses to predict or plan. Other models hold their own, and ignore `data`.
-    """
+def load(name: str | os.PathLike[str], device: str = "cpu", actions: np.ndarray | None = None) -> WorldModel:
+    """In eval mode, with its weights frozen. A LeWM checkpoint takes their scale from `actions` (N, A)."""
     folder = locate(name)
-    if (folder / DESCRIPTION).is_file():
-        model = native.read(folder)
-    elif data is None:
-        model = lewm.read(folder, None)
-    else:
-        dataset = open_dataset(data)
-        model = lewm.read(folder, np.concatenate([episode.actions for episode in dataset]))
+    model = native.read(folder) if (folder / DESCRIPTION).is_file() else lewm.read(folder, actions)
     return model.to(resolve_device(device)).eval().requires_grad_(False)

@@ -17,9 +17,9 @@ from vlwm.checkpoint.native import build
 from vlwm.config import RunConfig
 from vlwm.data.columns import DAMAGE
 from vlwm.errors import VlwmError, require
-from vlwm.files import read_json, require_content
-from vlwm.model.encoders import ViTEncoder
+from vlwm.model.encoders.base import ViTEncoder
 from vlwm.model.world_model import Provenance, WorldModel
+from vlwm.runtime.files import read_json, require_content
 
 CONFIG, WEIGHTS = "config.json", "weights.pt"
 _USUAL_FRAMESKIP = 5

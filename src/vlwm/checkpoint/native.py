@@ -10,8 +10,8 @@ from torch import Tensor
 
 from vlwm.config import RunConfig
 from vlwm.errors import VlwmError, require
-from vlwm.files import read_json, require_content, write_bytes, write_json
 from vlwm.model.world_model import Provenance, WorldModel
+from vlwm.runtime.files import read_json, require_content, write_bytes, write_json
 
 FORMAT = 2
 DESCRIPTION = "model.json"

@@ -16,9 +16,9 @@ from torch import Tensor
 from vlwm.config import ReadConfig
 from vlwm.data.columns import Column, read_column
 from vlwm.data.frames import BadFrame, StoredFrames
-from vlwm.devices import require_memory
 from vlwm.errors import VlwmError, require
-from vlwm.images import resize
+from vlwm.runtime.devices import require_memory
+from vlwm.runtime.images import resize
 
 _BYTES_PER_READ, _SAMPLED_FRAMES, _THUMBNAIL_SIZE = 1 << 25, 16, 16
 

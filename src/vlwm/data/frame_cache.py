@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from vlwm.data.dataset import Dataset
-from vlwm.devices import require_memory
-from vlwm.images import resize
+from vlwm.runtime.devices import require_memory
+from vlwm.runtime.images import resize
 
 
 class FrameCache:

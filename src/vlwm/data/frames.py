@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from vlwm.data.columns import DAMAGE, Column, first_line
-from vlwm.images import as_displayed
+from vlwm.runtime.images import as_displayed
 
 MAX_FRAME_SIDE = 4096
 _CHANNELS, _SMALLEST_SIDE, _RANGE_SAMPLES = (1, 3, 4), 8, 12

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from vlwm.config import ReadConfig
-from vlwm.console import note
 from vlwm.data.columns import Column, read_column
 from vlwm.data.dataset import Dataset, check_index, naming_frames
 from vlwm.data.frames import ArrayFrames, StoredFrames, holds_frames
 from vlwm.errors import VlwmError, require
+from vlwm.runtime.console import note
 
 PIXELS, KEYFRAMES, SOURCE = "pixels", "keyframes", "source_idx"
 EPISODE_NUMBERS = ("episode_index", "episode_idx", "ep_idx", "episode_id", "episode")

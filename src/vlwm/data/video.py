@@ -11,7 +11,7 @@ import numpy as np
 from vlwm.data.columns import DAMAGE, first_line
 from vlwm.data.frames import BadFrame, StoredFrames
 from vlwm.errors import optional_import
-from vlwm.files import file_fault
+from vlwm.runtime.files import file_fault
 
 _MOST_OPEN, _FRAMES_WORTH_A_SEEK = 16, 8
 

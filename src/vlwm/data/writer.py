@@ -12,7 +12,7 @@ import numpy as np
 
 from vlwm.data.formats.hdf5 import FORMAT
 from vlwm.data.source import KEYFRAMES, PIXELS
-from vlwm.files import replacing
+from vlwm.runtime.files import replacing
 
 INDEX = ("ep_len", "ep_offset", "ep_idx", "step_idx")
 _BLOSC = hdf5plugin.Blosc(cname="lz4", clevel=5, shuffle=hdf5plugin.Blosc.SHUFFLE)

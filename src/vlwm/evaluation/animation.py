@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vlwm.files import replacing
+from vlwm.runtime.files import replacing
 from vlwm.tasks.base import Task
 
 _SIZE, _MOST_FRAMES, _GAP = 128, 26, 4

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from vlwm import checkpoint, records
-from vlwm.collection import demonstrate
 from vlwm.config import ReadConfig, TrialConfig
-from vlwm.console import note
 from vlwm.data.dataset import Dataset, Simulated
 from vlwm.data.split import known_among
-from vlwm.datasets import DataLike, from_trajectories, open_dataset
+from vlwm.datasets.collection import demonstrate
+from vlwm.datasets.opening import DataLike, from_trajectories, open_dataset
 from vlwm.errors import VlwmError, require
 from vlwm.model.world_model import WorldModel
+from vlwm.runs import records
+from vlwm.runs.loading import load
+from vlwm.runtime.console import note
 from vlwm.tasks import BENCHMARKS, get_task, make_task
 from vlwm.tasks.base import REFERENCE_SIZE, Task, Trajectory
 from vlwm.tasks.gym import HOOKS, STATE, EnvLike, GymTask
@@ -30,7 +31,7 @@ def open_pair(
 ) -> tuple[WorldModel, Dataset]:
     """`data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
     dataset = _run_dataset(Path(name), reading) if data is None else open_dataset(data, **reading.flat())
-    model = checkpoint.load(name, device, dataset)
+    model = load(name, device, dataset)
     task = model.provenance.task
     if dataset is None:
         model.require_action_statistics()

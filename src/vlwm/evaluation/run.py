@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from vlwm import checkpoint, distributed, records
+from vlwm import checkpoint
 from vlwm.config import Precision, ReadConfig, TrialConfig
-from vlwm.console import ProgressBar
 from vlwm.data.dataset import Dataset
-from vlwm.datasets import DataLike
+from vlwm.datasets.opening import DataLike
 from vlwm.errors import VlwmError, require
 from vlwm.evaluation.animation import save_animation
 from vlwm.evaluation.pairing import open_pair, scene_mismatch, with_simulator
@@ -22,7 +21,10 @@ from vlwm.evaluation.rollouts import agent_policy, control_policy, run_policy
 from vlwm.evaluation.trials import Trials, check_redraw, draw_trials, eligible_episodes
 from vlwm.model.world_model import WorldModel
 from vlwm.planning.agent import Agent, default_planner, search_settings
-from vlwm.records import CONTROLS, Outcome
+from vlwm.runs import records
+from vlwm.runs.records import CONTROLS, Outcome
+from vlwm.runtime import distributed
+from vlwm.runtime.console import ProgressBar
 from vlwm.tasks.base import Task
 from vlwm.tasks.gym import EnvLike
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from vlwm.config import TrialConfig
-from vlwm.console import note
 from vlwm.data.dataset import Dataset
 from vlwm.data.split import known_among
 from vlwm.errors import require
 from vlwm.model.world_model import Provenance
+from vlwm.runtime.console import note
 from vlwm.tasks.base import Task
 
 _REDRAW_SIZE, _REDRAW_MEAN_LIMIT, _REDRAW_PEAK_LIMIT = 32, 8, 60

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from vlwm.config import RunConfig
-from vlwm.devices import require_memory
 from vlwm.errors import require
-from vlwm.images import resize
-from vlwm.model.backbone import BackboneEncoder
-from vlwm.model.encoders import ConvEncoder, ViTEncoder
+from vlwm.model.encoders.backbone import BackboneEncoder
+from vlwm.model.encoders.base import ConvEncoder, ViTEncoder
+from vlwm.model.encoders.parts import PartsEncoder
 from vlwm.model.guide import Guide
 from vlwm.model.lewm import OneStepPredictor
-from vlwm.model.parts import PartsEncoder
 from vlwm.model.predictor import Context, TokenPredictor
 from vlwm.model.sizes import least_parameters
+from vlwm.runtime.devices import require_memory
+from vlwm.runtime.images import resize
 
 Array = np.ndarray | Tensor
 _PIXELS_PER_PASS = {"cpu": 1 << 19}

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from vlwm.config import Hardware, Precision, Settings
-from vlwm.devices import resolve_dtype
 from vlwm.errors import require
 from vlwm.model.world_model import Array, WorldModel
 from vlwm.planning.guided import GuidedPlanner
 from vlwm.planning.paper import PaperPlanner
 from vlwm.planning.planner import Planner
+from vlwm.runtime.devices import resolve_dtype
 
 PLANNERS = ("p1", "p2", "p3", "guided")
 

@@ -10,8 +10,8 @@ from vlwm.config import GuidedConfig
 from vlwm.errors import VlwmError
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel, even_chunks
-from vlwm.planning.cem import Cost, cheapest
 from vlwm.planning.planner import Planner
+from vlwm.planning.solvers.cem import Cost, cheapest
 
 _ELITES, _STEP_SIZE, _SURPRISE_WEIGHT = 4, 0.7, 1 / 3
 

@@ -12,9 +12,9 @@ from vlwm.config import PlanConfig
 from vlwm.errors import require
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel, even_chunks
-from vlwm.planning.cem import cem
 from vlwm.planning.planner import Planner
 from vlwm.planning.schedules import sample_chunks
+from vlwm.planning.solvers.cem import cem
 
 _MAX_NOISE_FLOATS = 1 << 28
 

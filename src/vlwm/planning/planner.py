@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from vlwm.model.backbone import BackboneEncoder
+from vlwm.model.encoders.backbone import BackboneEncoder
 from vlwm.model.linear import pack_for_inference
 from vlwm.model.world_model import WorldModel
 from vlwm.planning.cuda_graph import GraphCache

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vlwm.files import replacing, write_text
 from vlwm.report.items import Cell, Plot, Row, Section, Sheet
+from vlwm.runtime.files import replacing, write_text
 
 _NUMBERS = ("value", "low", "high", "count", "p", "r", "paper", "paper_r")
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {

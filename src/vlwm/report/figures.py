@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from vlwm.records import CONTROLS
 from vlwm.report.tables import Table
+from vlwm.runs.records import CONTROLS
 
 _CONTROL_STYLES = dict(zip(CONTROLS, (":", "-.", "--"), strict=True))
 

@@ -10,9 +10,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from vlwm import records
 from vlwm.errors import require
-from vlwm.files import write_text
 from vlwm.report import latents, pictures
 from vlwm.report.export import export as export_sections
 from vlwm.report.figures import learning_figure, success_figure
@@ -20,6 +18,8 @@ from vlwm.report.items import Cell, Item, Plot, Row, Section, Sheet
 from vlwm.report.runs import RunFiles, name_models
 from vlwm.report.statistics import paired
 from vlwm.report.tables import Rows, Table, grouped, make_tables
+from vlwm.runs import records
+from vlwm.runtime.files import write_text
 
 PathLike = str | os.PathLike[str]
 TRIAL_NOTE = (

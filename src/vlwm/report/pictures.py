@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from vlwm import records
-from vlwm.records import Imagined, Outcome
 from vlwm.report.figures import quarter_points, verbatim
 from vlwm.report.items import Animation, Plot, Row
 from vlwm.report.runs import Names, RunFiles
 from vlwm.report.tables import grouped
+from vlwm.runs import records
+from vlwm.runs.records import Imagined, Outcome
 
 IMAGINED_NOTE = (
     "Each model sees the first frame and the recorded actions, and nothing after. A decoder, fitted afterwards to its "

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vlwm import records
 from vlwm.config import RunConfig
-from vlwm.files import read_rows
-from vlwm.records import Imagined, Outcome
+from vlwm.runs import records
+from vlwm.runs.records import Imagined, Outcome
+from vlwm.runtime.files import read_rows
 
 Rows = list[dict[str, Any]]
 Names = dict[str, str]

@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vlwm.records import Outcome
+from vlwm.runs.records import Outcome
 
 _Z = NormalDist().inv_cdf(0.975)
 _RESAMPLES = 2000

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as RichTable
 
-from vlwm.records import CONTROLS, Outcome
 from vlwm.report.statistics import Rate, rate
+from vlwm.runs.records import CONTROLS, Outcome
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")

@@ -2,36 +2,22 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from vlwm.config import Part, RunConfig
-from vlwm.presets import get_preset
+from vlwm.config import RunConfig
+from vlwm.config.presets import get_preset
+from vlwm.config.study import (
+    ABLATIONS,
+    BUDGET,
+    HORIZON_BUDGET,
+    HORIZONS,
+    METHODS,
+    OFFSETS,
+    ONE_STEP,
+    PAPER_PLANNERS,
+    VARIANTS,
+)
 from vlwm.study.scales import Episodes, Scale
-
-FORMAT = 1
-PARTS: tuple[Part, ...] = get_args(Part)
-OFFSETS = (25, 50, 75, 100)
-BUDGET = 50
-HORIZONS, HORIZON_BUDGET = (5, 10, 20), 100
-"""A plan of 20 blocks takes 100 steps to carry out, so the horizons are compared under that budget."""
-
-METHODS = ("vlwm", "lewm")
-ABLATIONS = {"eq3": "p1-k5", "sampled": "p1-k5", "one-step": "p1-k1", "lewm-untuned": "p1-k1"}
-_UNGUIDED = {"guide_ratio": 0.0}
-VARIANTS: dict[str, dict[str, Any]] = {
-    "vlwm": {},
-    "lewm": {"method": "lewm"},
-    "no-curriculum": {"curriculum": False, **_UNGUIDED},
-    "eq3": {"target": "ema", "sigreg_weight": 0.0, **_UNGUIDED},
-    "sampled": {"horizons": "sampled", **_UNGUIDED},
-    "one-step": {"max_jump": 1, **_UNGUIDED},
-    "lewm-untuned": {"method": "lewm", **_UNGUIDED},
-    "backbone": {"encoder": "backbone"},
-}
-PAPER_PLANNERS = ("p1-k3", "p1-k5", "p2-k5", "p3-k3", "p3-k5")
-ONE_STEP = "p1-k1"
-BEST, CHOSEN = "best", "chosen"
-"""Stand-ins for a planner: the best of the paper's five on a cell's test trials, and P1 with the k* of validation."""
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlwm.collection import demonstrate
 from vlwm.config import Hardware, RunConfig
 from vlwm.data.dataset import Dataset
-from vlwm.datasets import from_trajectories
-from vlwm.devices import resolve_device, resolve_dtype
+from vlwm.datasets.collection import demonstrate
+from vlwm.datasets.opening import from_trajectories
 from vlwm.model.world_model import WorldModel
 from vlwm.planning.agent import Agent
+from vlwm.runtime.devices import resolve_device, resolve_dtype
 from vlwm.study.design import Run, Step
 from vlwm.tasks import get_task
 from vlwm.tasks.base import REFERENCE_SIZE

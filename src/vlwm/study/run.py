@@ -8,26 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vlwm import records
-from vlwm.analysis.drift import drift
-from vlwm.analysis.imagination import imagine
-from vlwm.analysis.probing import probe
-from vlwm.collection import collect
 from vlwm.config import Hardware, StudyConfig
-from vlwm.console import ProgressBar, note
-from vlwm.devices import resolve_device
+from vlwm.config.presets import default_preset
+from vlwm.config.study import FORMAT, PARTS
+from vlwm.datasets.collection import collect
 from vlwm.errors import TrainingFailed, VlwmError, require
 from vlwm.evaluation import evaluate
-from vlwm.files import differences, exclusive, read_json, read_rows, write_json, write_rows
+from vlwm.evaluation.drift import drift
+from vlwm.evaluation.imagination import imagine
+from vlwm.evaluation.probing import probe
 from vlwm.model.world_model import WorldModel
-from vlwm.presets import default_preset
-from vlwm.study.design import FORMAT, PARTS, Run, Step, list_runs
+from vlwm.report.study.page import EXPORT, write_report
+from vlwm.runs import records
+from vlwm.runtime.console import ProgressBar, note
+from vlwm.runtime.devices import resolve_device
+from vlwm.runtime.files import differences, exclusive, read_json, read_rows, write_json, write_rows
+from vlwm.runtime.workers import own_cores, worker_pool
+from vlwm.study.design import Run, Step, list_runs
 from vlwm.study.estimate import describe_work
-from vlwm.study.page import EXPORT, write_report
 from vlwm.study.scales import Episodes, Scale, get_scale
 from vlwm.tasks import get_task
 from vlwm.training import train
-from vlwm.workers import own_cores, worker_pool
 
 _WORKERS_ON_A_GPU = 3  # one prepares its next kernels while another's run
 _OUTPUTS = {

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 
 from vlwm.errors import VlwmError, require
-from vlwm.images import resize
+from vlwm.runtime.images import resize
 from vlwm.tasks.base import Demonstrator, Task, Trajectory, global_random_seeded_by
 from vlwm.tasks.opengl import working_backend
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlwm.images import area_weights
+from vlwm.runtime.images import area_weights
 from vlwm.tasks.base import REFERENCE_SIZE, Benchmark, Demonstrator, Trajectory
 
 DOOR = np.array([112.0, 49.0], np.float32)

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from vlwm import distributed
 from vlwm.config import DashboardConfig, RunConfig
 from vlwm.data.columns import first_line
 from vlwm.errors import VlwmError, optional_import
+from vlwm.runtime import distributed
 
 Listener = Callable[[dict[str, Any]], None]
 

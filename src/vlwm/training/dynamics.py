@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vlwm import distributed
 from vlwm.data.corpus import Batch, Segments
 from vlwm.errors import TrainingFailed, require
 from vlwm.model.lewm import OneStepPredictor
 from vlwm.model.predictor import TokenPredictor
 from vlwm.model.world_model import WorldModel
-from vlwm.objectives.prediction import curriculum_stage, jump_errors, masked_errors, step_errors
-from vlwm.objectives.sigreg import effective_rank, sigreg
+from vlwm.runtime import distributed
 from vlwm.training.inputs import Inputs
 from vlwm.training.latents import LatentTable
 from vlwm.training.loop import Stage
+from vlwm.training.prediction import curriculum_stage, jump_errors, masked_errors, step_errors
+from vlwm.training.sigreg import effective_rank, sigreg
 
 COLLAPSED_STD = 1e-3
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vlwm.data.corpus import Segments
 from vlwm.model.world_model import WorldModel
-from vlwm.objectives.guidance import distance_loss, prior_loss
+from vlwm.training.guide_losses import distance_loss, prior_loss
 from vlwm.training.latents import LatentTable
 from vlwm.training.loop import Stage
 

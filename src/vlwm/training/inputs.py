@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlwm import distributed
-from vlwm.console import ProgressBar
 from vlwm.data.corpus import Segments
-from vlwm.model.backbone import BackboneEncoder
-from vlwm.model.encoders import ConvEncoder
+from vlwm.model.encoders.backbone import BackboneEncoder
+from vlwm.model.encoders.base import ConvEncoder
 from vlwm.model.world_model import WorldModel
+from vlwm.runtime import distributed
+from vlwm.runtime.console import ProgressBar
 
 _CALIBRATION_FRAMES = 2048
 

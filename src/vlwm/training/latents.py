@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlwm import distributed
-from vlwm.console import ProgressBar
+from vlwm.runtime import distributed
+from vlwm.runtime.console import ProgressBar
 from vlwm.training.inputs import Inputs
 
 

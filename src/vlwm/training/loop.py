@@ -14,12 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlwm import distributed, records
 from vlwm.config import OptimConfig
-from vlwm.console import ProgressBar, note
 from vlwm.errors import TrainingFailed, VlwmError, require
-from vlwm.files import write_bytes, write_rows
 from vlwm.model.world_model import WorldModel
+from vlwm.runs import records
+from vlwm.runtime import distributed
+from vlwm.runtime.console import ProgressBar, note
+from vlwm.runtime.files import write_bytes, write_rows
 from vlwm.training.dashboards import Listener
 from vlwm.training.optimiser import Optimiser, learning_rate
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from vlwm.data.corpus import Segments
 from vlwm.errors import require
-from vlwm.model.parts import PartsEncoder, centres_and_radii
+from vlwm.model.encoders.parts import PartsEncoder, centres_and_radii
 from vlwm.model.world_model import WorldModel
-from vlwm.objectives.perception import parts_losses, predictable_directions
 from vlwm.training.loop import Stage
+from vlwm.training.parts_losses import parts_losses, predictable_directions
 
 _SCENE_FRAMES, _PROJECTION_PAIRS, _FRAMES_PER_PASS = 600, 20_000, 128
 _MOST_MOVING = 0.7

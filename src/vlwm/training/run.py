@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from vlwm import checkpoint, distributed, records
+from vlwm import checkpoint
 from vlwm.config import DashboardConfig, Hardware, ReadConfig, RunConfig
-from vlwm.console import note
+from vlwm.config.presets import default_preset, for_encoder, get_preset
 from vlwm.data.corpus import Corpus, Segments
 from vlwm.data.dataset import Dataset
 from vlwm.data.split import make_split, with_action_keys
-from vlwm.datasets import DataLike, open_dataset
-from vlwm.devices import require_memory, resolve_device, resolve_dtype
+from vlwm.datasets.opening import DataLike, open_dataset
 from vlwm.errors import require
-from vlwm.files import differences, write_json
 from vlwm.model.sizes import least_training_bytes
 from vlwm.model.world_model import Provenance, WorldModel
-from vlwm.presets import default_preset, for_encoder, get_preset
+from vlwm.runs import records
+from vlwm.runtime import distributed
+from vlwm.runtime.console import note
+from vlwm.runtime.devices import require_memory, resolve_device, resolve_dtype
+from vlwm.runtime.files import differences, write_json
 from vlwm.training.dashboards import dashboards
 from vlwm.training.dynamics import DynamicsStage
 from vlwm.training.guidance import GuideStage

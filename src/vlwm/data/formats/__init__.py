@@ -9,7 +9,7 @@ from vlwm.data.columns import reading
 from vlwm.data.formats import arrays, hdf5, lance, lerobot, zarr
 from vlwm.data.source import Source
 from vlwm.errors import VlwmError, require
-from vlwm.files import file_fault, require_content
+from vlwm.runtime.files import file_fault, require_content
 
 _PACKED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b", b"\xfd7zXZ", b"BZh")
 _KNOWN = "HDF5, Lance, LeRobot (v2.1 or v3), zarr, npz, or a folder of npz or npy files"

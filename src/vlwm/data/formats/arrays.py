@@ -16,7 +16,7 @@ from vlwm.data.columns import Column, JoinedColumn, LazyColumn, reading, require
 from vlwm.data.frames import ArrayFrames, holds_frames
 from vlwm.data.source import Source
 from vlwm.errors import VlwmError, require
-from vlwm.files import require_content
+from vlwm.runtime.files import require_content
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # a zip member's, up to the lengths of its name and its extra field
 _IN_MEMORY = "the arrays"

@@ -16,7 +16,7 @@ from vlwm.data.frames import EncodedFrames
 from vlwm.data.source import Source
 from vlwm.data.video import VideoFrames
 from vlwm.errors import VlwmError, optional_import, require
-from vlwm.files import file_fault, read_json, read_rows, require_content
+from vlwm.runtime.files import file_fault, read_json, read_rows, require_content
 
 INFO = "meta/info.json"
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlwm.images import resize
+from vlwm.runtime.images import resize
 from vlwm.tasks import opengl
 from vlwm.tasks.base import REFERENCE_SIZE
 from vlwm.tasks.cube import scene

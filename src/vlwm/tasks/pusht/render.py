@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from vlwm.images import area_weights, resize
+from vlwm.runtime.images import area_weights, resize
 from vlwm.tasks.base import REFERENCE_SIZE
 from vlwm.tasks.pusht import geometry
 from vlwm.tasks.pusht.geometry import ARENA, BOXES, PUSHER_RADIUS

@@ -1,0 +1,25 @@
+"""Where the work runs, and where its metrics go."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vlwm.config.settings import Settings, setting
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware(Settings):
+    """Where and how the arithmetic runs."""
+
+    device: str = setting("auto", "cpu, cuda, cuda:N or mps; auto takes the best present.")
+    precision: Precision = setting("auto", "auto takes bfloat16 where the hardware is fast at it.")
+    cache_gb: float = setting(2.0, "Memory for training frames; those that do not fit are streamed.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DashboardConfig(Settings):
+    """Where metrics go, besides the run's metrics.jsonl."""
+
+    tensorboard: bool = setting(False, "Write TensorBoard events to the run's tensorboard folder.")
+    wandb: str = setting("", "Send the settings and the metrics to this Weights & Biases project.")

@@ -1,0 +1,48 @@
+"""How the planners search."""
+
+from dataclasses import dataclass
+
+from vlwm.config.settings import Settings, setting
+from vlwm.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanConfig(Settings):
+    """The paper's planners. Defaults are App. C's."""
+
+    horizon: int = setting(5, "Action blocks in a plan (H).", 1, 200)
+    replan_every: int = setting(0, "Blocks executed before replanning; 0 executes the whole plan.", 0)
+    chunk: int = setting(0, "p1's jump length k; 0 takes the longest that the model has.", 0)
+    max_chunk: int = setting(0, "Longest jump of p2 and p3; 0 takes the longest that the model has.", 0)
+    bias: float = setting(1.0, "p3's preference for long jumps first and short ones last.", 0, 100)
+    candidates: int = setting(300, "Action sequences scored in a CEM iteration.", 2, 100_000)
+    elites: int = setting(30, "Cheapest candidates that refit the Gaussian.", 2)
+    iterations: int = setting(30, "CEM iterations.", 1, 10_000)
+    context: int = setting(
+        1, "Latest frames that a solve sees, to tell velocity. Above 1 needs --replan-every 1.", 1, 16
+    )
+    bounded: bool = setting(True, "Keep candidates within the data's action range. Off: as LeWM's solver.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.elites <= self.candidates, f"elites is {self.elites}; choose 2 to {self.candidates}.")
+        require(
+            self.replan_every <= self.horizon,
+            f"replan_every is {self.replan_every}; a plan has only {self.horizon} blocks.",
+        )
+        require(
+            self.context == 1 or (self.replan_every or self.horizon) == 1,
+            f"context is {self.context}; frames a block apart are seen only with replan_every 1.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuidedConfig(Settings):
+    """The guided planner's search."""
+
+    slack: float = setting(1.2, "A goal's deadline, in multiples of its estimated distance.", 0.1, 10)
+    hurry: bool = setting(True, "Bring the deadline forward to fit the budget.")
+    caution: float = setting(4.0, "Cost, in blocks, of straying one deviation from the action prior.", 0)
+    jump: int = setting(1, "Longest jump with which guided predicts a plan's outcome.", 1)
+    rounds: int = setting(1, "Rounds of refinement by sampling.", 0, 100)
+    samples: int = setting(16, "Plans sampled in a round.", 1, 4096)

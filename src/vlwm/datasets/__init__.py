@@ -1,0 +1,1 @@
+"""Opening, collecting, converting and inspecting datasets."""

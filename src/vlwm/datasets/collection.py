@@ -1,0 +1,109 @@
+"""Recording a task's demonstrator, or a policy in any Gymnasium environment, to a dataset."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from vlwm.config import CollectConfig
+from vlwm.data.source import SOURCE
+from vlwm.data.writer import Hdf5Writer
+from vlwm.datasets.resumable import Job, make_dataset
+from vlwm.errors import require
+from vlwm.tasks import make_task
+from vlwm.tasks.base import Demonstrator, Trajectory
+from vlwm.tasks.gym import EnvLike, GymTask, PolicyLike, name_of
+
+_BLOCK_STRIDE = 5
+_FRAME_BYTES_PER_WRITE = 1 << 23
+
+
+def collect(
+    task: EnvLike,
+    out: str | os.PathLike[str],
+    *,
+    demos: str | os.PathLike[str] | None = None,
+    policy: PolicyLike | None = None,
+    workers: int = 0,
+    **settings: Any,
+) -> Path:
+    """Record episodes to the HDF5 file `out`. The same call again finishes an interrupted one.
+
+    `task` is a built-in one, a Gymnasium id, or a function that makes an environment, which may be named as
+    "module:factory". `policy`, from an observation to an action, is for those environments; the default is random.
+    `settings` are those of `CollectConfig`. The data does not depend on `workers` (0: one a core).
+    """
+    job = _Recording(task, Path(demos) if demos else None, policy, CollectConfig().updated(**settings))
+    recipe, count, size = job.recipe(), job.config.episodes, make_task(task).episodes_per_batch
+    return make_dataset(
+        job, recipe, [range(i, min(i + size, count)) for i in range(0, count, size)], Path(out), workers
+    )
+
+
+def demonstrate(demonstrator: Demonstrator, episodes: Sequence[int], seed: int) -> list[Trajectory]:
+    return demonstrator(episodes, [np.random.default_rng([seed, episode]) for episode in episodes])
+
+
+@dataclass(frozen=True)
+class _Recording(Job):
+    task: EnvLike
+    demos: Path | None
+    policy: PolicyLike | None
+    config: CollectConfig
+    usual = CollectConfig().flat()
+
+    def recipe(self) -> dict[str, Any]:
+        """Building the demonstrator here refuses bad input before anything is written."""
+        _demonstrator.cache_clear()
+        demonstrator = _demonstrator(self)
+        demos = None
+        if self.demos:
+            samples = demonstrate(demonstrator, range(4), self.config.seed)
+            demos = hashlib.sha256(b"".join(sample.actions.tobytes() for sample in samples)).hexdigest()[:8]
+        policy = self.policy and name_of(self.policy)
+        return {"task": name_of(self.task), "demos": demos, "policy": policy, **self.config.flat()}
+
+    @property
+    def stride(self) -> int:
+        return _BLOCK_STRIDE if self.config.frames == "block" else 1
+
+    def attributes(self) -> dict[str, Any]:
+        drawn = {"drawn_size": self.config.image_size} if self.config.frames == "none" else {}
+        return {"task": name_of(self.task), "frame_stride": self.stride, **drawn}
+
+    def write(self, writer: Hdf5Writer, episodes: range) -> None:
+        task, size = make_task(self.task), self.config.image_size
+        step = max(1, _FRAME_BYTES_PER_WRITE // (3 * size**2))
+        trajectories = demonstrate(_demonstrator(self), episodes, self.config.seed)
+        lengths = np.array([len(trajectory.states) for trajectory in trajectories])
+        columns = dict(task.columns(np.concatenate([trajectory.states for trajectory in trajectories])))
+        columns["action"] = np.concatenate([trajectory.action_rows for trajectory in trajectories])
+        if self.demos:
+            columns[SOURCE] = np.repeat([trajectory.source for trajectory in trajectories], lengths).astype(np.int32)
+        for row, trajectory in zip(writer.append(lengths, columns), trajectories, strict=True):
+            states = torch.from_numpy(trajectory.states[:: self.stride].copy())
+            if trajectory.frames is not None:
+                writer.write_frames(row, trajectory.frames)
+            elif self.config.frames != "none":
+                for i in range(0, len(states), step):
+                    writer.write_frames(row + i * self.stride, task.render(states[i : i + step], size).numpy())
+
+
+@lru_cache(maxsize=1)
+def _demonstrator(job: _Recording) -> Demonstrator:
+    task, config = make_task(job.task), job.config
+    if isinstance(task, GymTask):
+        plain = config.frames != "none" and config.pace == 1 and not job.demos
+        require(plain, "--frames none, --pace and --demos are for the built-in tasks.")
+        return task.recorder(job.policy, config.max_steps, config.image_size, job.stride)
+    require(
+        job.policy is None and not config.max_steps,
+        f"{task.name} has its own demonstrator. --policy and --max-steps are for an environment, as vlwm/TwoRoom-v0.",
+    )
+    return task.replayer(job.demos, config.pace) if job.demos else task.demonstrator(config.pace)

@@ -1,0 +1,100 @@
+"""Copying a dataset of any format to HDF5, which is the quickest to train from."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vlwm.config import ReadConfig
+from vlwm.data.columns import read_column
+from vlwm.data.dataset import Dataset
+from vlwm.data.frames import MAX_FRAME_SIDE
+from vlwm.data.source import KEYFRAMES, PIXELS, SOURCE
+from vlwm.data.writer import INDEX, Hdf5Writer
+from vlwm.datasets.opening import DataLike, open_dataset
+from vlwm.datasets.resumable import Job, make_dataset
+from vlwm.errors import require
+from vlwm.runtime.console import note
+
+_PIXELS_PER_PART, _PIXELS_PER_WRITE = 1 << 26, 1 << 22
+
+
+def convert(
+    source: DataLike, out: str | os.PathLike[str], *, image_size: int = 0, workers: int = 0, **reading: str
+) -> Path:
+    """Write one camera, the actions and every numeric column to `out`. The same call again finishes an interrupted one.
+
+    `image_size` shrinks frames to that side, as a model would; 0 keeps them as they are. The source is not changed.
+    """
+    require(0 <= image_size <= MAX_FRAME_SIDE, f"image_size is {image_size}; choose 0 to {MAX_FRAME_SIDE}.")
+    dataset = open_dataset(source, **reading)
+    job = _Conversion(dataset, image_size)
+    if left_out := [*dataset.other_cameras, *(name for name in dataset.columns if name not in {*job.names, *INDEX})]:
+        note(f"Not copied: {', '.join(left_out)}.")
+    recipe = {"source": dataset.fingerprint, "source_frames": dataset.frames_fingerprint, "image_size": image_size}
+    parts = (np.cumsum(dataset.lengths) - dataset.lengths) * np.prod(dataset.frame_shape) // _PIXELS_PER_PART
+    edges = [*np.flatnonzero(np.diff(parts, prepend=-1)).tolist(), len(dataset)]
+    batches = [range(first, last) for first, last in pairwise(edges)]
+    return make_dataset(job, recipe | dataset.reading.flat(), batches, Path(out), workers if dataset.path else 1)
+
+
+@dataclass(frozen=True)
+class _Conversion(Job):
+    dataset: Dataset
+    image_size: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker opens the source for itself."""
+        return _reopened, (self.dataset.path, self.dataset.reading, self.image_size)
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The name that each copied column gets."""
+        data = self.dataset
+        numeric = [
+            n
+            for n, c in data.columns.items()
+            if c.dtype.kind in "biuf" and c.shape[0] == len(data.actions) and all(c.shape)
+        ]
+        taken = {"action", PIXELS, KEYFRAMES, *data.columns}
+        flat = {name: name.replace("/", ".") for name in numeric if name not in INDEX}
+        return {
+            old: f"source.{new}" if new == "action" or (new != old and new in taken) else new
+            for old, new in flat.items()
+        }
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        data = self.dataset
+        return {new: read_column(data.columns[old], old, data.name) for old, new in self.names.items()}
+
+    @property
+    def stride(self) -> int:
+        """Frames that the source lacks are drawn, where its task is known."""
+        return 1 if self.dataset.simulated else self.dataset.frame_stride
+
+    def attributes(self) -> dict[str, Any]:
+        return {"frame_stride": self.stride} | ({"task": self.dataset.task} if self.dataset.task else {})
+
+    def write(self, writer: Hdf5Writer, episodes: range) -> None:
+        data, lengths = self.dataset, self.dataset.lengths[episodes]
+        rows = np.concatenate([data[episode].rows for episode in episodes])
+        columns = {name: values[rows] for name, values in self.columns.items()} | {"action": data.actions[rows]}
+        columns["action"][np.cumsum(lengths) - 1] = np.nan
+        if data.sources is not None:
+            columns[SOURCE] = np.repeat(data.sources[episodes], lengths)
+        step = max(1, _PIXELS_PER_WRITE // max(self.image_size**2, int(np.prod(data.frame_shape))))
+        for first, episode in zip(writer.append(lengths, columns), episodes, strict=True):
+            kept = data[episode].rows[:: self.stride]
+            for i in range(0, len(kept), step):
+                writer.write_frames(
+                    first + i * self.stride, data.frames(kept[i : i + step], self.image_size or None).numpy()
+                )
+
+
+def _reopened(path: Path, reading: ReadConfig, image_size: int) -> _Conversion:
+    return _Conversion(open_dataset(path, **reading.flat()), image_size)

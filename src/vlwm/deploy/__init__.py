@@ -1,0 +1,1 @@
+"""A model in others' hands: model folders, the hub and stable-worldmodel."""

@@ -1,0 +1,100 @@
+"""A model and a dataset under study, and the held-out stretches of it that are measured."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlwm import checkpoint
+from vlwm.config import ReadConfig, TrialConfig
+from vlwm.data.dataset import Dataset
+from vlwm.data.split import episode_keys, known_among
+from vlwm.datasets.opening import DataLike
+from vlwm.errors import require
+from vlwm.evaluation.pairing import open_pair, scene_mismatch
+from vlwm.model.predictor import Context
+from vlwm.model.world_model import WorldModel, even_chunks
+from vlwm.runtime.console import note
+from vlwm.runtime.files import exclusive, read_rows, write_rows
+
+_PIXELS_PER_READ = 1 << 24
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: WorldModel
+    dataset: Dataset
+    tested: np.ndarray
+    """For each episode, whether it is measured: the model never saw it, and nothing here may be fitted to it."""
+
+    @classmethod
+    def open(
+        cls, name: str | os.PathLike[str], data: DataLike | None, device: str, reading: dict[str, Any]
+    ) -> "Subject":
+        model, dataset = open_pair(name, data, device, ReadConfig().updated(**reading), TrialConfig())
+        if mismatch := scene_mismatch(model, dataset):
+            note(mismatch)
+        keys, known = episode_keys(dataset), model.provenance
+        unseen = np.setdiff1d(keys, keys[np.any(known_among(dataset, known.train_keys, known.validation_keys), 0)])
+        tested = np.isin(keys, unseen[: max(1, len(np.unique(keys)) // 5)])
+        require(0 < tested.sum() < len(keys), f"{dataset.name} needs episodes to fit on, and held-out ones to test on.")
+        return cls(model, dataset, tested)
+
+    def rows(self, episodes: np.ndarray, count: int, steps_after: int = 0) -> np.ndarray:
+        """Up to `count` random rows with a frame, in order, of the `episodes` (a mask) that go on for `steps_after`."""
+        data = self.dataset
+        spans = [
+            data[i].rows[: max(0, data.lengths[i] - steps_after) : data.frame_stride]
+            for i in np.flatnonzero(episodes).tolist()
+        ]
+        return np.sort(np.random.default_rng(0).permutation(np.concatenate(spans))[:count])
+
+    def stretches(self, steps: int, count: int) -> np.ndarray:
+        """(N, blocks + 1) rows a block apart, from tested episodes. They span `steps`, or all that the longest has."""
+        frameskip = self.model.frameskip
+        require(steps >= frameskip, f"steps is {steps}; choose at least one block, {frameskip}.")
+        blocks = min(steps, self.dataset.lengths[self.tested].max() - 1) // frameskip
+        require(blocks, f"No held-out episode of {self.dataset.name} has the {frameskip} steps of one block.")
+        return self.rows(self.tested, count, blocks * frameskip)[:, None] + frameskip * np.arange(blocks + 1)
+
+    def origins(self, rows: np.ndarray) -> np.ndarray:
+        """The demonstration, or else the episode, of each row: rows that share one are not independent."""
+        episodes = self.dataset.episode_of(rows)
+        return episodes if self.dataset.sources is None else self.dataset.sources[episodes]
+
+    def latents(self, rows: np.ndarray) -> Tensor:
+        size = self.dataset.size_for(self.model.config.model.image_size)
+        distinct, order = np.unique(rows, return_inverse=True)
+        parts = np.array_split(distinct, -(-len(distinct) * size**2 // _PIXELS_PER_READ))
+        return torch.cat([self.model.encode(self.dataset.frames(part, size)) for part in parts if len(part)])[order]
+
+    def predicted(self, stretches: np.ndarray, first: Tensor, chunk: int) -> Tensor:
+        """(N, blocks, D): open loop from the latents `first` alone, under the recorded actions, in jumps of `chunk`."""
+        model, blocks = self.model, stretches.shape[1] - 1
+        model.require_action_statistics()
+        actions = self.dataset.actions[stretches[:, :1] + np.arange(blocks * model.frameskip)]
+        rollout = model.predictor.rollout(Context(first[:, None]), even_chunks(blocks, chunk))
+        return rollout(model.to_blocks(torch.from_numpy(actions).to(model.device))[:, None])[:, 0]
+
+    def labels(self) -> dict[str, Any]:
+        """What each saved row says of its model and data."""
+        config = self.model.config
+        return {
+            "method": config.model.method,
+            "seed": config.optim.seed,
+            "model": checkpoint.fingerprint(self.model),
+            "data": self.dataset.fingerprint,
+        }
+
+    def save(self, path: Path, rows: list[dict[str, Any]], *keys: str) -> None:
+        """Add labelled `rows` to `path`, in place of those of the same model, data and `keys`."""
+        labels = self.labels()
+        new = [labels | row for row in rows]
+        taken = {tuple(row[key] for key in (*labels, *keys)) for row in new}
+        with exclusive(path.parent):
+            kept = [row for row in read_rows(path) if tuple(row.get(key) for key in (*labels, *keys)) not in taken]
+            write_rows(path, kept + new)

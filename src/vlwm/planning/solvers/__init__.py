@@ -1,0 +1,1 @@
+"""Solvers: from a cost, a start and noise to the best actions."""

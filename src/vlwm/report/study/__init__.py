@@ -1,0 +1,1 @@
+"""The study's page: the paper's tables and claims beside ours."""

@@ -1,0 +1,1 @@
+"""Devices, ranks, workers, files, pictures and the console."""
