@@ -29,7 +29,12 @@ class Simulated:
 
     task: str
     states: np.ndarray
-    render: Callable[[Tensor, int], Tensor]
+    render: Callable[[Tensor, int, np.ndarray | None], Tensor]
+    shots: np.ndarray | None = None
+    """In the wild look, each row's scene and moment."""
+
+    def shots_at(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.shots is None else self.shots[rows]
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,9 @@ class Dataset:
     simulated: Simulated | None = None
     task: str | None = None
     """The task or environment that recorded it, if that is known."""
+    look: str = "plain"
+    policy: str | None = None
+    """What chose its actions, if that is known."""
     path: Path | None = None
     reading: ReadConfig = field(default_factory=lambda: ReadConfig(action_column="action"))
     """The columns that its frames and actions came from."""
@@ -124,7 +132,8 @@ class Dataset:
     def draw(self, rows: np.ndarray, size: int, device: torch.device | None = None) -> Tensor:
         if self.simulated is None:
             raise VlwmError(f"{self.name} has no states of a known task to draw missing frames from.")
-        return self.simulated.render(torch.from_numpy(self.simulated.states[rows]).to(device), size)
+        states = torch.from_numpy(self.simulated.states[rows]).to(device)
+        return self.simulated.render(states, size, self.simulated.shots_at(rows))
 
     def column(self, name: str) -> np.ndarray:
         """One of `columns` as (rows, width), checked to be finite within episodes."""
@@ -167,7 +176,7 @@ class Dataset:
         """Of frames from all over the file; or, where it stores none, of the states that they are drawn from."""
         if self.stored is None:
             assert self.simulated
-            return hashlib.sha256(self.simulated.states.tobytes()).hexdigest()[:8]
+            return hashlib.sha256(self.simulated.states.tobytes() + b"wild" * (self.look == "wild")).hexdigest()[:8]
         episodes, digest = np.unique(np.linspace(0, len(self) - 1, _SAMPLED_FRAMES).astype(int)), hashlib.sha256()
         for row in self.offsets[episodes] + self.lengths[episodes] // 2 // self.frame_stride * self.frame_stride:
             digest.update(self.frames(row[None]).numpy().tobytes())

@@ -128,6 +128,8 @@ def assemble(source: Source, reading: ReadConfig) -> Dataset:
         frame_shape=stored.shape if stored else (int(attributes["drawn_size"]),) * 2,
         frame_stride=int(attributes.get("frame_stride", 1)),
         task=attributes.get("task"),
+        look=attributes.get("look", "plain"),
+        policy=attributes.get("policy"),
         path=source.path,
         reading=ReadConfig(camera=camera, action_column=action),
         other_cameras=tuple(name for name in source.cameras if name != camera),

@@ -19,6 +19,7 @@ from vlwm.errors import require
 from vlwm.tasks import make_task
 from vlwm.tasks.base import Demonstrator, Trajectory
 from vlwm.tasks.gym import EnvLike, GymTask, PolicyLike, name_of
+from vlwm.tasks.wild.scenes import episode_shots
 
 _BLOCK_STRIDE = 5
 _FRAME_BYTES_PER_WRITE = 1 << 23
@@ -75,32 +76,35 @@ class _Recording(Job):
 
     def attributes(self) -> dict[str, Any]:
         drawn = {"drawn_size": self.config.image_size} if self.config.frames == "none" else {}
-        return {"task": name_of(self.task), "frame_stride": self.stride, **drawn}
+        return {"task": name_of(self.task), "look": self.config.look, "frame_stride": self.stride, **drawn}
 
     def write(self, writer: Hdf5Writer, episodes: range) -> None:
         task, size = make_task(self.task), self.config.image_size
         step = max(1, _FRAME_BYTES_PER_WRITE // (3 * size**2))
         trajectories = demonstrate(_demonstrator(self), episodes, self.config.seed)
         lengths = np.array([len(trajectory.states) for trajectory in trajectories])
-        columns = dict(task.columns(np.concatenate([trajectory.states for trajectory in trajectories])))
+        states = np.concatenate([trajectory.states for trajectory in trajectories])
+        shots = episode_shots(states, np.cumsum(lengths) - lengths, lengths) if self.config.look == "wild" else None
+        columns = dict(task.columns(states))
         columns["action"] = np.concatenate([trajectory.action_rows for trajectory in trajectories])
         if self.demos:
             columns[SOURCE] = np.repeat([trajectory.source for trajectory in trajectories], lengths).astype(np.int32)
-        for row, trajectory in zip(writer.append(lengths, columns), trajectories, strict=True):
-            states = torch.from_numpy(trajectory.states[:: self.stride].copy())
+        for first, trajectory in zip(writer.append(lengths, columns), trajectories, strict=True):
             if trajectory.frames is not None:
-                writer.write_frames(row, trajectory.frames)
+                writer.write_frames(first, trajectory.frames)
             elif self.config.frames != "none":
-                for i in range(0, len(states), step):
-                    writer.write_frames(row + i * self.stride, task.render(states[i : i + step], size).numpy())
+                kept = first + np.arange(0, len(trajectory.states), self.stride)
+                for rows in np.split(kept, range(step, len(kept), step)):
+                    frames = task.draw(torch.from_numpy(states[rows]), size, None if shots is None else shots[rows])
+                    writer.write_frames(int(rows[0]), frames.numpy())
 
 
 @lru_cache(maxsize=1)
 def _demonstrator(job: _Recording) -> Demonstrator:
     task, config = make_task(job.task), job.config
     if isinstance(task, GymTask):
-        plain = config.frames != "none" and config.pace == 1 and not job.demos
-        require(plain, "--frames none, --pace and --demos are for the built-in tasks.")
+        plain = config.frames != "none" and config.pace == 1 and config.look == "plain" and not job.demos
+        require(plain, "--frames none, --pace, --look and --demos are for the built-in tasks.")
         return task.recorder(job.policy, config.max_steps, config.image_size, job.stride)
     require(
         job.policy is None and not config.max_steps,

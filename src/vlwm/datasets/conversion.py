@@ -78,7 +78,8 @@ class _Conversion(Job):
         return 1 if self.dataset.simulated else self.dataset.frame_stride
 
     def attributes(self) -> dict[str, Any]:
-        return {"frame_stride": self.stride} | ({"task": self.dataset.task} if self.dataset.task else {})
+        origin = {"task": self.dataset.task, "look": self.dataset.look, "policy": self.dataset.policy}
+        return {"frame_stride": self.stride} | {name: text for name, text in origin.items() if text}
 
     def write(self, writer: Hdf5Writer, episodes: range) -> None:
         data, lengths = self.dataset, self.dataset.lengths[episodes]

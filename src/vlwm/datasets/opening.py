@@ -17,6 +17,7 @@ from vlwm.data.split import episode_keys
 from vlwm.errors import VlwmError, require
 from vlwm.tasks import get_task, recognise
 from vlwm.tasks.base import Trajectory
+from vlwm.tasks.wild.scenes import episode_shots
 
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | Dataset
 
@@ -90,7 +91,8 @@ def from_trajectories(task: str, trajectories: Sequence[Trajectory], image_size:
 def _link(dataset: Dataset, task: str, states: np.ndarray) -> None:
     # The task is looked up on use, so that training on stored frames needs no simulator.
     dataset.task = task
-    dataset.simulated = Simulated(task, states, lambda batch, size: get_task(task).render(batch, size))
+    shots = episode_shots(states, dataset.offsets, dataset.lengths) if dataset.look == "wild" else None
+    dataset.simulated = Simulated(task, states, lambda *what: get_task(task).draw(*what), shots)
     if dataset.sources is None:
         # The published PushT file does not say which episodes replay one demonstration; their starts do.
         distinct, groups = np.unique(episode_keys(dataset), return_inverse=True)

@@ -79,7 +79,8 @@ def _cost_maps(subject: Subject) -> dict[str, Any]:
     places = tworoom.floor_grid(_MAP_SIDE)
     free, size = ~np.isnan(places[..., 0]), subject.dataset.size_for(model.config.model.image_size)
     states = torch.from_numpy(np.vstack([places[free], _MAP_GOAL]))
-    latents = torch.cat([model.encode(simulated.render(part, size)) for part in states.split(256)])
+    shots = (simulated.shots_at(np.zeros(len(part), int)) for part in states.split(256))
+    latents = torch.cat([model.encode(simulated.render(part, size, next(shots))) for part in states.split(256)])
     goal = latents[-1]
     costs = [(latents - goal).norm(dim=1)]
     if model.guide is not None:

@@ -90,7 +90,7 @@ def with_simulator(dataset: Dataset, named: EnvLike | None) -> tuple[Dataset, Ta
         return dataset, task
     require(task.restorable, f"To be evaluated, {task.name} needs a wrapper with the methods {', '.join(HOOKS)}.")
     require(STATE in dataset.columns, f"{dataset.name} has no column {STATE!r}; collect it with {task.name}.")
-    return replace(dataset, simulated=Simulated(task.name, dataset.column(STATE).astype(np.float64), task.render)), task
+    return replace(dataset, simulated=Simulated(task.name, dataset.column(STATE).astype(np.float64), task.draw)), task
 
 
 def fresh_episodes(task: str, config: TrialConfig) -> Dataset:

@@ -119,7 +119,7 @@ def _measure(run: Run, hardware: Hardware) -> _Costs:
     )
 
 
-def _blank_frames(states: Tensor, size: int) -> Tensor:
+def _blank_frames(states: Tensor, size: int, shots: np.ndarray | None) -> Tensor:
     return states.new_zeros(len(states), size, size, 3, dtype=torch.uint8)
 
 

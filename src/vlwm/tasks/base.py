@@ -11,6 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from vlwm.errors import VlwmError
+from vlwm.tasks.wild import scenes
+from vlwm.tasks.wild.picture import Picture
 
 REFERENCE_SIZE = 224
 
@@ -66,6 +68,10 @@ class Task(ABC):
         Any size matches `images.resize` of the frame at `REFERENCE_SIZE`.
         """
 
+    def draw(self, states: Tensor, size: int, shots: np.ndarray | None = None) -> Tensor:
+        """As `render`; or, given `shots` (N, 2), in the wild look."""
+        return self.render(states, size)
+
     @abstractmethod
     def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """(N,) distances that the success rule limits, in the task's units."""
@@ -93,6 +99,19 @@ class Benchmark(Task):
 
     def random_actions(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.uniform(-self.action_limit, self.action_limit, (count, self.action_dim)).astype(np.float32)
+
+    def draw(self, states: Tensor, size: int, shots: np.ndarray | None = None) -> Tensor:
+        if shots is None:
+            return self.render(states, size)
+        return scenes.render(self, states.detach().cpu().double().numpy(), size, shots).to(states.device)
+
+    def scenery(self) -> Tensor | None:
+        """For the wild look: what never moves, over the plain frame, as (4, H, H) layers for `Picture.overlay`."""
+        return None
+
+    @abstractmethod
+    def paint(self, picture: Picture, states: np.ndarray) -> None:
+        """For the wild look: add what moves."""
 
     @abstractmethod
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:

@@ -9,6 +9,7 @@ import torch
 from vlwm.errors import require
 from vlwm.tasks import get_task
 from vlwm.tasks.base import REFERENCE_SIZE
+from vlwm.tasks.wild.scenes import number_for
 
 
 class TaskEnv(gymnasium.Env[np.ndarray, np.ndarray]):
@@ -16,11 +17,18 @@ class TaskEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
     `reset(options={"state": s, "goal": g})` starts from `s`, and ends with reward 1 once state `g` is
     reached. Without a goal the episode never ends.
+
+    With `look="wild"` each reset draws a scene. Resets with one seed share it, but from different states they share
+    neither noise nor the distractors' places: that is how to take a goal's picture.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
-    def __init__(self, task: str, render_mode: str | None = None, image_size: int = REFERENCE_SIZE) -> None:
+    def __init__(
+        self, task: str, render_mode: str | None = None, image_size: int = REFERENCE_SIZE, look: str = "plain"
+    ) -> None:
+        require(look in ("plain", "wild"), f"look is {look!r}; choose plain or wild.")
+        self.look = look
         self.task = get_task(task)
         self.render_mode = render_mode
         self.image_size = image_size
@@ -38,6 +46,8 @@ class TaskEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self._goal = None
         if "goal" in options:
             self._goal = self._batch_of_one("goal", options["goal"], self.task.state_dim)
+        # A spawned stream leaves the starts as they are in the plain look.
+        self._shot = np.array([[self.np_random.spawn(1)[0].integers(2**56), number_for(states)]])
         self._simulation = self.task.restore(states)
         return self._observe(states)
 
@@ -52,7 +62,9 @@ class TaskEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         return self._frame.copy() if self.render_mode else None
 
     def _observe(self, states: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        self._frame = self.task.render(torch.from_numpy(states), self.image_size)[0].numpy()
+        self._shot[0, 1] += 1
+        shots = self._shot if self.look == "wild" else None
+        self._frame = self.task.draw(torch.from_numpy(states), self.image_size, shots)[0].numpy()
         return self._frame.copy(), {"state": states[0].copy()}
 
     def _batch_of_one(self, name: str, value: Any, width: int) -> np.ndarray:

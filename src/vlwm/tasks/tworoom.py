@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vlwm.runtime.images import area_weights
 from vlwm.tasks.base import REFERENCE_SIZE, Benchmark, Demonstrator, Trajectory
+from vlwm.tasks.wild.picture import Picture, disc
 
 DOOR = np.array([112.0, 49.0], np.float32)
 SPEED = 5
@@ -17,6 +18,7 @@ MAX_STEPS = 100
 ACTION_NOISE = 2.0
 MIN_PATH = 125
 _FLOOR = 21, 203
+_DOT_RADIUS = 8  # where its glow has fallen to half
 _GLOW_RADIUS = 24  # beyond it the dot changes a pixel by less than one level
 
 
@@ -67,6 +69,14 @@ class TwoRoom(Benchmark):
 
     def render(self, states: Tensor, size: int) -> Tensor:
         return _render(states.float(), size)
+
+    def scenery(self) -> Tensor:
+        floor = _room(REFERENCE_SIZE, torch.device("cpu"))[0]
+        return torch.stack([*[15 * (1 - floor)] * 3, floor])
+
+    def paint(self, picture: Picture, states: np.ndarray) -> None:
+        places = (states + 0.5) @ np.array([1, 1j]) * 2 / REFERENCE_SIZE - (1 + 1j)
+        picture.stamp(disc(2 * _DOT_RADIUS / REFERENCE_SIZE), places, np.zeros(len(states)))
 
     def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
         return np.linalg.norm(states - goals, axis=-1)

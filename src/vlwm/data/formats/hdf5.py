@@ -38,9 +38,9 @@ def read(path: Path) -> Source:
     names: list[str] = []
     file.visit_links(names.append)
     columns = {name: item for name in names if isinstance(item := file.get(name), h5py.Dataset) and item.ndim}
-    attributes = {name: file.attrs[name] for name in ("task", "frame_stride", "drawn_size") if name in file.attrs}
-    if not isinstance(attributes.get("task"), str):  # another program's attribute of that name
-        attributes.pop("task", None)
-    for name in attributes.keys() - {"task"}:
+    attributes = {name: file.attrs[name] for name in ("frame_stride", "drawn_size") if name in file.attrs}
+    for name in attributes:
         require(1 <= attributes[name] <= MAX_FRAME_SIDE, f"{path}: the attribute {name} is {attributes[name]}.")
+    # Any that is no text is another program's attribute of that name.
+    attributes |= {name: text for name in ("task", "look", "policy") if isinstance(text := file.attrs.get(name), str)}
     return Source.of_columns(str(path), "HDF5", columns, partial(Hdf5Frames, path=path), attributes=attributes)

@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import mujoco
@@ -15,6 +15,7 @@ from vlwm.tasks import opengl
 from vlwm.tasks.base import REFERENCE_SIZE
 from vlwm.tasks.cube import scene
 from vlwm.tasks.cube.meshes import simplify
+from vlwm.tasks.wild.picture import MARGIN, MATERIAL
 
 _ARM_GROUP, _COLLISION_GROUP = 2, 3
 _GRIPPER_PURPLE = (0.61, 0.28, 0.82, 1)
@@ -34,6 +35,8 @@ class _Detail:
     finger_cell: float
     shadow_map_size: int
     multisamples: int
+    side: int = REFERENCE_SIZE
+    wild: bool = False
 
     def cell(self, mesh: str) -> float:
         if "gripper/" not in mesh:
@@ -44,6 +47,7 @@ class _Detail:
 _FINE = _Detail(arm_cell=0.008, gripper_body_cell=0.004, finger_cell=0.004, shadow_map_size=512, multisamples=4)
 # For frames of half size or less, where shrinking does the antialiasing.
 _COARSE = _Detail(arm_cell=0.014, gripper_body_cell=0.01, finger_cell=0.006, shadow_map_size=256, multisamples=0)
+_WILD_COARSE, _WILD_FINE = replace(_COARSE, side=160, wild=True), replace(_FINE, side=540, multisamples=0, wild=True)
 
 
 def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:
@@ -62,6 +66,22 @@ def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:
         mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL  # it may no longer enclose a volume
 
 
+def _dress_for_the_wild(spec: mujoco.MjSpec) -> None:
+    """A wider view, a floor of pure blue to key out, and one woven material for the cube and the gripper."""
+    for camera in spec.cameras:
+        camera.fovy = np.degrees(2 * np.arctan(MARGIN * np.tan(np.radians(camera.fovy) / 2)))
+    floor = spec.geom("floor")
+    floor.material, floor.size = spec.add_material(name="key", rgba=(0, 0, 0.5, 1), specular=0).name, (3, 3, 0.5)
+    dark, light = MATERIAL / 255
+    shape = {"builtin": mujoco.mjtBuiltin.mjBUILTIN_CHECKER, "width": 16, "height": 16, "rgb1": dark, "rgb2": light}
+    spec.add_texture(name="weave", type=mujoco.mjtTexture.mjTEXTURE_CUBE, **shape)
+    woven = spec.add_material(name="woven", specular=0)
+    woven.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "weave"
+    for geom in spec.geoms:
+        if geom.material.startswith("arm/gripper/") or geom.name.startswith("cube/"):
+            geom.material, geom.rgba = woven.name, (1, 1, 1, 1)
+
+
 def _visual_model(detail: _Detail) -> mujoco.MjModel:
     spec = scene.scene_spec()
     for geom in spec.geoms:
@@ -72,13 +92,15 @@ def _visual_model(detail: _Detail) -> mujoco.MjModel:
     for material in ("black", "pad_gray"):
         spec.material(f"arm/gripper/{material}").rgba = _GRIPPER_PURPLE
     spec.geom("floor").size[2] = _FLOOR_TILE
+    if detail.wild:
+        _dress_for_the_wild(spec)
     spec.stat.extent = _SCENE_EXTENT
     # This light is directional, so its position only centres the shadow map.
     spec.light("global").pos[0] = _SHADOW_CENTRE_X
     visual = spec.visual
     visual.map.shadowclip = _SHADOW_HALF_WIDTH / _SCENE_EXTENT
     visual.map.znear, visual.map.zfar = 0.1, 10
-    visual.global_.offwidth = visual.global_.offheight = REFERENCE_SIZE
+    visual.global_.offwidth = visual.global_.offheight = detail.side
     visual.quality.shadowsize = detail.shadow_map_size
     visual.quality.offsamples = detail.multisamples
     visual.quality.numquads = 1
@@ -86,9 +108,10 @@ def _visual_model(detail: _Detail) -> mujoco.MjModel:
 
 
 class _Camera:
-    """Draws at the reference size: smaller views blur the floor's lines, and save little time."""
+    """The plain look is drawn at the reference size: smaller views blur the floor's lines, and save little time."""
 
     def __init__(self, detail: _Detail) -> None:
+        self._side = detail.side
         self._gl = opengl.new_context()
         self._model = _visual_model(detail)
         self._data = mujoco.MjData(self._model)
@@ -101,22 +124,30 @@ class _Camera:
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
         # Left to the garbage collector, these would be freed after the back end has shut down.
         atexit.register(self._close)
-        # The sky is a fixed strip, and a tenth of the cost: draw it once, with nothing in front.
+        # The sky is a fixed strip, and a tenth of the cost: draw it once, with no arm and the cube under the floor.
         self._options.geomgroup[_ARM_GROUP] = 0
-        self._sky = self._draw_scene(np.zeros((1, scene.STATE_DIM)))[:, :_SKY_ROWS]
+        self._empty = self._draw_scene(np.full((1, scene.STATE_DIM), -9.0))
         self._options.geomgroup[_ARM_GROUP] = 1
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
 
     def draw(self, states: np.ndarray) -> Tensor:
         frames = self._draw_scene(states)
         top = frames[:, :_SKY_ROWS]
-        np.copyto(top, self._sky, where=~top.any(-1, keepdims=True))
+        np.copyto(top, self._empty[:, :_SKY_ROWS], where=~top.any(-1, keepdims=True))
         return torch.from_numpy(frames)
+
+    def layers(self, states: np.ndarray) -> Tensor:
+        """The arm and the cube, and how much light reaches the floor, for `Picture.overlay`."""
+        red, green, blue = np.moveaxis(self._draw_scene(states), 3, 0).copy()
+        floor = blue * ((red | green) == 0)
+        layers = np.stack([red, green, blue - floor, floor], 1, dtype=np.float32)
+        layers[:, 3] /= self._empty[..., 2].clip(min=1)
+        return torch.from_numpy(layers)
 
     def _draw_scene(self, states: np.ndarray) -> np.ndarray:
         model, data = self._model, self._data
-        viewport = mujoco.MjrRect(0, 0, REFERENCE_SIZE, REFERENCE_SIZE)
-        bottom_up = np.empty((len(states), REFERENCE_SIZE, REFERENCE_SIZE, 3), np.uint8)
+        viewport = mujoco.MjrRect(0, 0, self._side, self._side)
+        bottom_up = np.empty((len(states), self._side, self._side, 3), np.uint8)
         with self._gl.as_current():
             for state, frame in zip(states, bottom_up, strict=True):
                 scene.pose_as_observed(model, data, state)
@@ -147,3 +178,8 @@ def render(states: np.ndarray, size: int) -> Tensor:
             rows = slice(first, first + _FRAMES_PER_RESIZE)
             frames[rows] = resize(camera.draw(states[rows]), size)
     return frames
+
+
+def wild_layers(states: np.ndarray, size: int) -> Tensor:
+    with _drawing:
+        return _camera(_WILD_COARSE if size <= _WILD_COARSE.side / 2 else _WILD_FINE).layers(states)

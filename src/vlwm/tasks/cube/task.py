@@ -8,6 +8,7 @@ from torch import Tensor
 from vlwm.tasks.base import Benchmark, Demonstrator
 from vlwm.tasks.cube import oracle, physics, renderer, scene
 from vlwm.tasks.cube.scene import CUBE_POSITION
+from vlwm.tasks.wild.picture import Picture
 
 GOAL_RADIUS = 0.04
 
@@ -27,6 +28,9 @@ class Cube(Benchmark):
 
     def render(self, states: Tensor, size: int) -> Tensor:
         return renderer.render(states.detach().cpu().double().contiguous().numpy(), size).to(states.device)
+
+    def paint(self, picture: Picture, states: np.ndarray) -> None:
+        picture.overlay(renderer.wild_layers(np.ascontiguousarray(states), picture.cameras.size))
 
     def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
         return np.linalg.norm(states[..., CUBE_POSITION] - goals[..., CUBE_POSITION], axis=-1)

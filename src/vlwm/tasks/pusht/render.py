@@ -16,6 +16,7 @@ from vlwm.runtime.images import area_weights, resize
 from vlwm.tasks.base import REFERENCE_SIZE
 from vlwm.tasks.pusht import geometry
 from vlwm.tasks.pusht.geometry import ARENA, BOXES, PUSHER_RADIUS
+from vlwm.tasks.wild.picture import Picture, Shape, disc
 
 _WHITE, _GREEN, _WALL = (255, 255, 255), (144, 238, 144), (211, 211, 211)
 _BLOCK_EDGE, _BLOCK_FILL = (119, 136, 153), (142, 163, 183)
@@ -31,6 +32,7 @@ _DISC_TRIM = 0.2
 _BLUR = 1.3
 
 _BLOCK_SPAN = 150  # the longest line within the outlined T
+_BLOCK_REACH = 77  # from its centre of gravity
 _MIN_DIRECT_SIZE = 32  # below it a pixel is too wide for an edge to count as straight
 _PATCH_PIXELS_PER_PASS = {"cpu": 1 << 17}
 _DEFAULT_PATCH_PIXELS_PER_PASS = 1 << 23
@@ -42,6 +44,22 @@ def render(states: Tensor, size: int) -> Tensor:
         return resize(render(states, REFERENCE_SIZE), size)
     with torch.autocast(states.device.type, enabled=False):
         return _painter(size, states.device).draw(states.detach().float())
+
+
+def wild_scenery() -> Tensor:
+    masks = _scenery()
+    return torch.cat(
+        [torch.einsum("kc,khw->chw", torch.tensor([_GREEN, _WALL]).float(), masks), 1 - masks.sum(0)[None]]
+    )
+
+
+def paint(picture: Picture, states: np.ndarray) -> None:
+    unit, middle = 2 / ARENA, geometry.CENTRE_OF_GRAVITY
+    pushers, origins = (geometry.as_points(states[:, i : i + 2]) * unit - (1 + 1j) for i in (0, 2))
+    boxes = np.array([(0, (centre - middle).imag, *halves) for centre, *halves in BOXES])
+    block = Shape(boxes * unit, _BLOCK_REACH * unit)
+    picture.stamp(block, origins + np.exp(1j * states[:, 4]) * middle * unit, states[:, 4])
+    picture.stamp(disc(PUSHER_RADIUS * unit), pushers, np.zeros(len(states)))
 
 
 @lru_cache(maxsize=8)

@@ -13,8 +13,9 @@ from vlwm.tasks.pusht.demonstrator import demonstrate
 from vlwm.tasks.pusht.geometry import wrap
 from vlwm.tasks.pusht.physics import Arenas, initial_state
 from vlwm.tasks.pusht.recordings import read_recordings
-from vlwm.tasks.pusht.render import render
+from vlwm.tasks.pusht.render import paint, render, wild_scenery
 from vlwm.tasks.pusht.replay import replay
+from vlwm.tasks.wild.picture import Picture
 
 GOAL_RADIUS = 20
 GOAL_ANGLE = np.pi / 9
@@ -33,6 +34,12 @@ class PushT(Benchmark):
 
     def render(self, states: Tensor, size: int) -> Tensor:
         return render(states, size)
+
+    def scenery(self) -> Tensor:
+        return wild_scenery()
+
+    def paint(self, picture: Picture, states: np.ndarray) -> None:
+        paint(picture, states)
 
     def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
         return np.linalg.norm(states[..., :4] - goals[..., :4], axis=-1)
