@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 import hdf5plugin
+import numcodecs
 import numpy as np
 
 from vlwm.data.formats.hdf5 import FORMAT
@@ -16,6 +17,7 @@ from vlwm.runtime.files import replacing
 
 INDEX = ("ep_len", "ep_offset", "ep_idx", "step_idx")
 _BLOSC = hdf5plugin.Blosc(cname="lz4", clevel=5, shuffle=hdf5plugin.Blosc.SHUFFLE)
+_CODEC = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE)
 _CHUNK_BYTES = 1 << 20
 
 
@@ -90,7 +92,10 @@ class Hdf5Writer:
 
     def write_frames(self, row: int, frames: np.ndarray) -> None:
         """Store `frames` at `row` and at every stride after it."""
-        self._frame_column(frames.shape[1:])[row : row + len(frames) * self.stride : self.stride] = frames
+        column = self._frame_column(frames.shape[1:]).id
+        # HDF5's own strided write takes ten times as long.
+        for i, frame in enumerate(np.ascontiguousarray(frames)):
+            column.write_direct_chunk((row + i * self.stride, 0, 0, 0), _CODEC.encode(frame))
 
     def append_file(self, path: Path) -> None:
         """Add the episodes of another file of this writer's, copying its frames still compressed."""

@@ -67,8 +67,17 @@ class _Recording(Job):
         if self.demos:
             samples = demonstrate(demonstrator, range(4), self.config.seed)
             demos = hashlib.sha256(b"".join(sample.actions.tobytes() for sample in samples)).hexdigest()[:8]
-        policy = self.policy and name_of(self.policy)
+        # The benchmark's own policy goes unnamed, as in files from before there was a choice.
+        usual = ("replays", "random", *getattr(make_task(self.task), "policies", ())[:1])
+        policy = None if self.policy_name in usual else self.policy_name
         return {"task": name_of(self.task), "demos": demos, "policy": policy, **self.config.flat()}
+
+    @property
+    def policy_name(self) -> str:
+        task = make_task(self.task)
+        if self.policy:
+            return name_of(self.policy)
+        return "random" if isinstance(task, GymTask) else "replays" if self.demos else task.policies[-1]
 
     @property
     def stride(self) -> int:
@@ -76,7 +85,9 @@ class _Recording(Job):
 
     def attributes(self) -> dict[str, Any]:
         drawn = {"drawn_size": self.config.image_size} if self.config.frames == "none" else {}
-        return {"task": name_of(self.task), "look": self.config.look, "frame_stride": self.stride, **drawn}
+        policy = self.policy_name + f" at pace {self.config.pace:g}" * (self.config.pace > 1)
+        origin = {"task": name_of(self.task), "look": self.config.look, "policy": policy}
+        return {**origin, "frame_stride": self.stride, **drawn}
 
     def write(self, writer: Hdf5Writer, episodes: range) -> None:
         task, size = make_task(self.task), self.config.image_size
@@ -106,8 +117,9 @@ def _demonstrator(job: _Recording) -> Demonstrator:
         plain = config.frames != "none" and config.pace == 1 and config.look == "plain" and not job.demos
         require(plain, "--frames none, --pace, --look and --demos are for the built-in tasks.")
         return task.recorder(job.policy, config.max_steps, config.image_size, job.stride)
-    require(
-        job.policy is None and not config.max_steps,
-        f"{task.name} has its own demonstrator. --policy and --max-steps are for an environment, as vlwm/TwoRoom-v0.",
-    )
-    return task.replayer(job.demos, config.pace) if job.demos else task.demonstrator(config.pace)
+    require(not config.max_steps, f"{task.name} ends its own episodes; --max-steps is for an environment.")
+    if job.demos:
+        require(job.policy is None, "--demos replays recorded actions, so it takes no --policy.")
+        return task.replayer(job.demos, config.pace)
+    task.require_policy(job.policy or job.policy_name)
+    return task.demonstrator(config.pace, job.policy_name)

@@ -56,7 +56,8 @@ def _drawn(name: str, episodes: int, seed: int = 0, replays: bool = False) -> Ep
 
 
 def _stored(name: str, episodes: int, size: int, seed: int = 0) -> Episodes:
-    return Episodes(name, {"episodes": episodes, "seed": seed, "frames": "block", "image_size": size})
+    policy = {"policy": "plan"} if name == "cube" else {}  # as in the paper's data
+    return Episodes(name, {"episodes": episodes, "seed": seed, "frames": "block", "image_size": size, **policy})
 
 
 def _pusht(replays: int, scripted: int) -> tuple[Episodes, ...]:

@@ -10,7 +10,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 from torch import Tensor
 
-from vlwm.errors import VlwmError
+from vlwm.errors import VlwmError, require
 from vlwm.tasks.wild import scenes
 from vlwm.tasks.wild.picture import Picture
 
@@ -96,6 +96,8 @@ class Benchmark(Task):
     """Half-width of the Gymnasium action space."""
     state_dim: ClassVar[int]
     state_dtype: ClassVar[type] = np.float32
+    policies: ClassVar[tuple[str, ...]] = ("scripted",)
+    """The first is the benchmark's own; the last is the best to learn from."""
 
     def random_actions(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.uniform(-self.action_limit, self.action_limit, (count, self.action_dim)).astype(np.float32)
@@ -122,8 +124,15 @@ class Benchmark(Task):
         """What a good latent should hold, by name, for probes."""
 
     @abstractmethod
-    def demonstrator(self, pace: float = 1.0) -> Demonstrator:
-        """The built-in data policy. `pace` above 1 lets episodes run up to that many times faster."""
+    def demonstrator(self, pace: float = 1.0, policy: str | None = None) -> Demonstrator:
+        """One of `policies`, by default the first. `pace` above 1 lets episodes run up to that many times faster."""
+
+    def require_policy(self, policy: object) -> None:
+        require(
+            policy in self.policies,
+            f"{self.name} has its own demonstrators: give --policy {' or '.join(self.policies)}. "
+            "Any other policy is for an environment, as vlwm/TwoRoom-v0.",
+        )
 
     def replayer(self, demos: Path, pace: float = 1.0) -> Demonstrator:
         """Noisy replays of the recorded demonstrations in `demos`."""

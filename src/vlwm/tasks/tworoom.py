@@ -90,7 +90,7 @@ class TwoRoom(Benchmark):
     def quantities(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
         return {"agent position": states}
 
-    def demonstrator(self, pace: float = 1.0) -> Demonstrator:
+    def demonstrator(self, pace: float = 1.0, policy: str | None = None) -> Demonstrator:
         return partial(self._demonstrate, pace)
 
     def _target(self, start: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -22,6 +22,7 @@ _HOME_JOINTS = np.pi / 2 * np.array([-1, -1, 1, -1, -1, 0])
 _START_POSITION = np.array([0.425, 0, 0.275])
 _CLOSED_DRIVER_ANGLE = 0.8
 _CLOSED_GRIPPER_CONTROL = 255
+_FULL_CONTACT = 50
 _IK_ITERATIONS = 20
 _IK_TOLERANCE = 1e-4
 _IK_DAMPING = 1e-12 * np.eye(6)
@@ -51,7 +52,7 @@ def _compile_without_visuals(spec: mujoco.MjSpec) -> mujoco.MjModel:
 
 
 class Physics:
-    """Keeps nothing between calls, so one instance serves any number of copies, from one thread."""
+    """A step depends on no earlier one, so one instance serves any number of copies, from one thread."""
 
     def __init__(self) -> None:
         self._model = _compile_without_visuals(scene.scene_spec())
@@ -89,6 +90,11 @@ class Physics:
         data.qacc_warmstart[:] = 0
         mujoco.mj_step(self._model, data, nstep=SUBSTEPS)
         return np.concatenate([data.qpos, data.qvel])
+
+    def last_contact(self) -> float:
+        """The benchmark's measure, from 0 to 1, of the force on a finger at the end of the last step."""
+        mujoco.mj_rnePostConstraint(self._model, self._data)
+        return min(float(np.linalg.norm(self._data.body("arm/gripper/right_pad").cfrc_ext)) / _FULL_CONTACT, 1)
 
     def _solve_joints(self, position: np.ndarray, yaw: float, joints: np.ndarray) -> np.ndarray:
         """Arm angles near `joints` that point the gripper down at `position`, by damped least squares.

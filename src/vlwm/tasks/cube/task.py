@@ -19,6 +19,7 @@ class Cube(Benchmark):
     state_dim = scene.STATE_DIM
     state_dtype = np.float64
     episodes_per_batch = 2
+    policies = tuple(oracle.POLICIES)
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return physics.shared_physics().initial_state(rng)
@@ -56,5 +57,5 @@ class Cube(Benchmark):
     def quantities(self, states: np.ndarray) -> Mapping[str, np.ndarray]:
         return {"cube position": states[:, CUBE_POSITION], "arm joints": states[:, :6]}
 
-    def demonstrator(self, pace: float = 1.0) -> Demonstrator:
-        return lambda episodes, rngs: [oracle.demonstrate(rng, pace) for rng in rngs]
+    def demonstrator(self, pace: float = 1.0, policy: str | None = None) -> Demonstrator:
+        return lambda episodes, rngs: [oracle.demonstrate(rng, pace, oracle.POLICIES[policy or "plan"]) for rng in rngs]

@@ -58,7 +58,7 @@ class PushT(Benchmark):
         angle = np.stack([np.cos(states[:, 4]), np.sin(states[:, 4])], 1)
         return {"pusher position": states[:, :2], "block position": states[:, 2:4], "block angle": angle}
 
-    def demonstrator(self, pace: float = 1.0) -> Demonstrator:
+    def demonstrator(self, pace: float = 1.0, policy: str | None = None) -> Demonstrator:
         _check_pace(pace)
         return lambda _, rngs: [episode.trajectory for episode in demonstrate(pace, rngs)]
 
