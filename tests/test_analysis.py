@@ -13,6 +13,7 @@ from vlwm.data.dataset import Dataset
 from vlwm.evaluation.trials import eligible_episodes
 from vlwm.model.encoders import backbone
 from vlwm.runs import records
+from vlwm.runs.run import Run
 from vlwm.runtime.files import read_rows
 
 
@@ -66,9 +67,7 @@ def test_the_decoder_learns_from_other_episodes_and_draws_the_dot(run_folder, mo
     np.testing.assert_allclose(vlwm.load_decoder(tmp_path).decode(latents), imagined.reconstructed[0], atol=1)
     nearest = np.unravel_index(np.nanargmin(imagined.cost_maps[0]), imagined.cost_maps[0].shape)
     np.testing.assert_allclose(nearest[::-1], imagined.map_goal, atol=1)
-    np.testing.assert_array_equal(
-        records.read_imagined(tmp_path).predicted, vlwm.imagine(run_folder, **options).predicted
-    )
+    np.testing.assert_array_equal(Run(tmp_path).imagined().predicted, vlwm.imagine(run_folder, **options).predicted)
     with pytest.raises(VlwmError, match="different decoder"):
         vlwm.imagine("tworoom", tworoom, **options)
 

@@ -6,7 +6,7 @@ import torch
 from test_collection import assert_same_file
 
 import vlwm
-from vlwm.runs.records import read_outcomes
+from vlwm.runs.run import Run
 from vlwm.runtime.files import read_rows
 
 # One update of each method, with SIGReg and batch norm; the gradients are saved where the second argument says.
@@ -77,4 +77,4 @@ def test_two_ranks_collect_train_and_evaluate_like_one(tworoom_file, tmp_path):
         "--no-controls",
     )
     expected = vlwm.evaluate(run, offsets=[25], trials=6, planners=["random"], out=tmp_path / "alone")
-    assert read_outcomes(run) == expected
+    assert Run(run).outcomes() == expected

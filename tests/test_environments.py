@@ -10,7 +10,7 @@ import pytest
 import vlwm
 from vlwm import VlwmError
 from vlwm.cli import main
-from vlwm.runs.records import read_outcomes
+from vlwm.runs.run import Run
 
 MODULE = '''
 from pathlib import Path
@@ -110,7 +110,7 @@ def test_three_methods_give_evaluation_and_no_file_can_make_code_run(capsys):
     assert (
         main(["eval", "run", "--task", "my_robot:Restorable", "--offsets", "8", "--trials", "30", "--budget", "8"]) == 0
     )
-    rows = read_outcomes(Path("run"))
+    rows = Run(Path("run")).outcomes()
     scores = {name: sum(o.success for o in rows if o.planner == name) for name in ("replay", "random", "nothing")}
     assert scores["replay"] == 30 > scores["random"] > scores["nothing"]
     assert len({o.episode for o in rows}) == 4

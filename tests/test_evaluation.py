@@ -15,7 +15,7 @@ from vlwm.evaluation import run
 from vlwm.evaluation.trials import check_redraw
 from vlwm.report.statistics import rate, wilson
 from vlwm.report.tables import grouped, make_tables
-from vlwm.runs.records import read_outcomes, write_outcomes
+from vlwm.runs.run import Run
 
 OPTIONS = {"planners": ["p1", "p3"], "offsets": [25, 50], "trials": 30}
 
@@ -48,7 +48,7 @@ def test_controls_bracket_the_task(outcomes):
 
 def test_finished_cells_are_not_rerun(outcomes, run_folder, folder, monkeypatch):
     monkeypatch.delattr(run, "run_policy")
-    assert vlwm.evaluate(run_folder, out=folder, **OPTIONS) == outcomes == read_outcomes(folder)
+    assert vlwm.evaluate(run_folder, out=folder, **OPTIONS) == outcomes == Run(folder).outcomes()
 
 
 def test_a_model_folder_alone_is_evaluated_on_fresh_episodes(run_folder, tmp_path):
@@ -112,7 +112,7 @@ def test_trials_from_few_demonstrations_get_a_wider_interval(outcomes):
 
 
 def test_report_is_self_contained_and_keeps_text_as_text(outcomes, folder, run_folder, tmp_path):
-    write_outcomes(tmp_path, [replace(o, method="<script>$x^$") for o in outcomes])
+    Run(tmp_path).write_outcomes([replace(o, method="<script>$x^$") for o in outcomes])
     assert "<script>" not in vlwm.write_report(tmp_path).read_text()
     page = vlwm.write_report(folder, run_folder, out=tmp_path / "both.html").read_text()
     assert page.count("<img") == page.count('<img src="data:')

@@ -7,7 +7,7 @@ import vlwm
 from vlwm import Agent, VlwmError, checkpoint
 from vlwm.model.guide import Proposals
 from vlwm.report.statistics import rate
-from vlwm.training.guide_losses import distance_loss, prior_loss
+from vlwm.training.guidance import distance_loss, prior_loss
 
 
 def minimise(loss, *parameters):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlwm.config import presets
+from vlwm.model.encoders.directions import predictable_directions
 from vlwm.training.optimiser import Muon, learning_rate
-from vlwm.training.parts_losses import predictable_directions
 from vlwm.training.prediction import curriculum_stage, jump_errors
 from vlwm.training.sigreg import effective_rank, sigreg
 

@@ -11,7 +11,7 @@ from vlwm.model.world_model import even_chunks
 from vlwm.planning import planner
 from vlwm.planning.agent import PLANNERS
 from vlwm.planning.schedules import sample_chunks
-from vlwm.planning.solvers.cem import cem
+from vlwm.planning.solvers import get_solver
 
 
 @pytest.fixture
@@ -38,15 +38,20 @@ def test_p2_is_uniform_and_p3_goes_from_long_to_short():
 
 
 @pytest.mark.parametrize("bounded", [False, True])
-def test_cem_solves_quadratics(bounded):
+@pytest.mark.parametrize("name", ["cem", "mppi", "gradient"])
+def test_solvers_solve_quadratics(name, bounded):
     optimum = torch.randn(3, 5, 2)
-    bounds = (torch.tensor([-0.5, 0.0]), torch.tensor([0.2, 3.0])) if bounded else None
+    bounds = (
+        (torch.tensor([-0.5, 0.0]), torch.tensor([0.2, 3.0]))
+        if bounded
+        else (-torch.tensor(torch.inf), torch.tensor(torch.inf))
+    )
 
     def cost(plans):
         return (plans - optimum[:, None]).square().sum((2, 3))
 
-    found = cem(cost, torch.zeros(3, 5, 2), torch.randn(30, 300, 5, 2), 30, bounds)
-    torch.testing.assert_close(found, optimum.clamp(*bounds) if bounded else optimum, atol=0.05, rtol=0)
+    found = get_solver(name, elites=30)(cost, torch.zeros(3, 5, 2), torch.randn(30, 300, 5, 2), bounds)
+    torch.testing.assert_close(found, optimum.clamp(*bounds), atol=0.05 if name == "cem" else 0.25, rtol=0)
 
 
 @pytest.mark.parametrize("name", PLANNERS)

@@ -14,7 +14,7 @@ from samples import LENGTHS, flat, unpack
 import vlwm
 from vlwm import VlwmError, checkpoint
 from vlwm.model.predictor import Context
-from vlwm.runs.records import read_outcomes
+from vlwm.runs.run import Run
 from vlwm.runtime.files import read_json, write_json
 
 
@@ -117,7 +117,7 @@ def test_with_context_a_solve_reads_the_latest_frames_and_the_blocks_between(two
 
 def test_the_files_of_release_0_1_0_open_whole_and_resume(tmp_path):
     folder, settings = unpack("release-0.1.0.tar.xz", tmp_path), {"encoder": "conv", "target": "ema", "steps": 6}
-    expected, before = np.load(folder / "expected.npz"), read_outcomes(folder / "finished")
+    expected, before = np.load(folder / "expected.npz"), Run(folder / "finished").outcomes()
     data = vlwm.collect("tworoom", folder / "data.h5", episodes=12, image_size=16, frames="block")
     episode, model = vlwm.open_dataset(data)[0], vlwm.load(folder / "finished")
     np.testing.assert_allclose(episode.frames, expected["frames"], atol=1)
@@ -130,7 +130,7 @@ def test_the_files_of_release_0_1_0_open_whole_and_resume(tmp_path):
     assert (
         vlwm.evaluate(folder / "finished", offsets=[25], trials=4, controls=False)
         == before
-        == read_outcomes(folder / "finished")
+        == Run(folder / "finished").outcomes()
     )
     assert "data:image/webp" in vlwm.write_report(folder / "finished").read_text()
     resumed = vlwm.train(data, folder / "interrupted", "smoke", device="cpu", precision="float32", **settings)

@@ -25,7 +25,8 @@ from vlwm.report.items import Cell, Sheet
 from vlwm.report.statistics import Estimate, mcnemar, paired
 from vlwm.report.study import claims
 from vlwm.report.study.findings import Findings
-from vlwm.runs.records import Outcome, read_outcomes, write_outcomes
+from vlwm.runs.records import Outcome
+from vlwm.runs.run import Run
 from vlwm.runtime.files import read_json, read_rows
 from vlwm.study import run
 from vlwm.study.design import list_runs
@@ -43,7 +44,7 @@ TRIAL = Outcome(
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    assert main([*FLAGS, str(folder), "--parts", *OWN_PARTS, "--no-estimate"]) == 0
+    assert main([*FLAGS, str(folder), "--parts", *OWN_PARTS]) == 0
     return folder
 
 
@@ -56,7 +57,9 @@ def test_the_tables_are_derived_from_the_rows_beside_the_papers(study):
     table = exported(study, "table-1-tworoom")
     assert len(table) == 14 * 4
     rows = [
-        o for o in read_outcomes(study / "tworoom/vlwm-0") if o.trial_set[0] == "t" and (o.offset, o.budget) == (50, 50)
+        o
+        for o in Run(study / "tworoom/vlwm-0").outcomes()
+        if o.trial_set[0] == "t" and (o.offset, o.budget) == (50, 50)
     ]
     scores = {name: 100 * np.mean([o.success for o in rows if o.planner == name]) for name in {o.planner for o in rows}}
     assert float(table["P3, K = 3", "offset 50"]["value"]) == scores["p3-k3"]
@@ -81,8 +84,8 @@ def test_the_claims_applied_to_the_papers_tables_give_its_own_figures(study):
 def test_k_star_follows_validation_and_not_the_test(study, tmp_path):
     folder = shutil.copytree(study, tmp_path / "study") / "tworoom/vlwm-0"
     winners = {"validation": "p1-k3", "test": "p1-k5"}
-    write_outcomes(
-        folder, [replace(o, success=o.planner == winners[o.trial_set.split("-")[0]]) for o in read_outcomes(folder)]
+    Run(folder).write_outcomes(
+        [replace(o, success=o.planner == winners[o.trial_set.split("-")[0]]) for o in Run(folder).outcomes()]
     )
     findings = Findings(tmp_path / "study")
     assert {o.planner for o in findings.trials("tworoom", "vlwm", CHOSEN, 75)} == {"p1-k3"}
@@ -100,13 +103,13 @@ def test_a_variant_whose_name_starts_with_anothers_is_not_pooled_with_it(study, 
 
 
 def test_a_killed_study_ends_as_an_unbroken_one(study, tmp_path):
-    flags = [*FLAGS, str(tmp_path), "--parts", "table3", "drift", "--no-estimate"]
+    flags = [*FLAGS, str(tmp_path), "--parts", "table3", "drift"]
     process = subprocess.Popen([sys.executable, "-m", "vlwm", *flags], stderr=subprocess.DEVNULL)
     while not any(tmp_path.glob("tworoom/*/config.json")):
         assert process.poll() is None
         time.sleep(0.01)
     with pytest.raises(VlwmError, match="Another process"):
-        vlwm.reproduce(tmp_path, "smoke", parts=["drift"], tasks=["tworoom"], estimate=False)
+        vlwm.reproduce(tmp_path, "smoke", parts=["drift"], tasks=["tworoom"])
     os.kill(process.pid, signal.SIGKILL)  # the parent alone: its workers must notice
     process.wait()
     assert main(flags) == 0
@@ -120,10 +123,10 @@ def test_a_killed_study_ends_as_an_unbroken_one(study, tmp_path):
 
 def test_a_dry_run_says_what_is_left_and_changed_settings_are_refused(study, tmp_path, capsys):
     assert main([*FLAGS, str(study), "--parts", "drift", "--seeds", "3", "--dry-run"]) == 0
-    assert "Left to do: 4 trainings and 4 measurements. That will take about" in capsys.readouterr().err
+    assert "Left to do: 4 trainings and 4 measurements." in capsys.readouterr().err
     assert not (study / "tworoom/vlwm-1").exists()
     assert vlwm.reproduce(tmp_path / "new", "smoke", parts=OWN_PARTS, dry_run=True, image_size=24) is None
-    assert "pusht" in capsys.readouterr().err
+    assert "Left to do" in capsys.readouterr().err
     assert not (tmp_path / "new").exists()
     with pytest.raises(VlwmError, match="steps was None, is now 7"):
         vlwm.reproduce(study, "smoke", steps=7)

@@ -135,15 +135,6 @@ def test_a_collapsed_encoder_stops_training(tworoom_file, tmp_path):
         train(data, tmp_path / "parts", encoder="parts")
 
 
-def test_a_moving_camera_gets_the_conv_encoder_unless_parts_is_asked_for(tworoom_file, tmp_path):
-    data, scene = vlwm.open_dataset(tworoom_file), np.random.default_rng(0).integers(256, size=(32, 32, 3))
-    data.stored.read = lambda rows: np.array([np.roll(scene, row, 1) for row in rows], np.uint8)
-    with pytest.raises(VlwmError, match="fixed camera"):
-        train(data, tmp_path, encoder="parts")
-    for _ in range(2):
-        assert train(data, tmp_path).config.model.encoder == "conv"
-
-
 @pytest.mark.parametrize("method", ["vlwm", "lewm"])
 def test_paper_preset_takes_steps_on_the_reference_file(reference_files, tmp_path, method):
     data = reference_files / "tworoom.h5"

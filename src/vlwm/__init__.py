@@ -20,8 +20,15 @@ if TYPE_CHECKING:
     from vlwm.evaluation.drift import drift as drift
     from vlwm.evaluation.imagination import imagine as imagine
     from vlwm.evaluation.probing import probe as probe
+    from vlwm.model.encoders.base import Encoder as Encoder
+    from vlwm.model.observation import Observation as Observation
+    from vlwm.model.stage import Stage as Stage
     from vlwm.planning.agent import Agent as Agent
-    from vlwm.report.study.page import write_report as write_report
+    from vlwm.planning.costs import Cost as Cost
+    from vlwm.planning.costs import LatentCost as LatentCost
+    from vlwm.planning.costs import StepsCost as StepsCost
+    from vlwm.planning.solvers.base import Solver as Solver
+    from vlwm.report.writing import write_report as write_report
     from vlwm.runs.loading import load as load
     from vlwm.study.run import reproduce as reproduce
     from vlwm.training import train as train
@@ -30,6 +37,13 @@ if TYPE_CHECKING:
 _HOMES = {
     "Agent": "planning.agent",
     "CostModel": "deploy.adapter",
+    "Encoder": "model.encoders.base",
+    "Stage": "model.stage",
+    "Observation": "model.observation",
+    "Cost": "planning.costs",
+    "LatentCost": "planning.costs",
+    "StepsCost": "planning.costs",
+    "Solver": "planning.solvers.base",
     "collect": "datasets.collection",
     "convert": "datasets.conversion",
     "drift": "evaluation.drift",
@@ -44,7 +58,7 @@ _HOMES = {
     "reproduce": "study.run",
     "save": "deploy.sharing",
     "train": "training",
-    "write_report": "report.study.page",
+    "write_report": "report.writing",
 }
 __all__ = ["VlwmError", *_HOMES]
 

@@ -8,7 +8,7 @@ import numpy as np
 from vlwm.checkpoint import hub, lewm, native
 from vlwm.checkpoint.native import DESCRIPTION, fingerprint, save
 from vlwm.errors import require
-from vlwm.model.world_model import WorldModel
+from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.runtime.devices import resolve_device
 
 __all__ = ["BUNDLED", "DESCRIPTION", "IN_RUN", "fingerprint", "is_model", "load", "locate", "save"]
@@ -24,7 +24,8 @@ def is_model(folder: Path) -> bool:
 
 def locate(name: str | os.PathLike[str]) -> Path:
     """The model folder that a run folder, a model folder, a bundled model's name or a hub id stands for."""
-    path = Path(name)
+    require(isinstance(name, str | os.PathLike), f"Give a model, or its folder or name; got {name!r:.60}.")
+    path = Path(name).expanduser()
     for folder in (path, path / IN_RUN):
         if is_model(folder):
             return folder
@@ -39,8 +40,10 @@ def locate(name: str | os.PathLike[str]) -> Path:
     return hub.download(str(name), missing)
 
 
-def load(name: str | os.PathLike[str], device: str = "cpu", actions: np.ndarray | None = None) -> WorldModel:
+def load(name: ModelLike, device: str = "cpu", actions: np.ndarray | None = None) -> WorldModel:
     """In eval mode, with its weights frozen. A LeWM checkpoint takes their scale from `actions` (N, A)."""
+    if isinstance(name, WorldModel):
+        return name
     folder = locate(name)
     model = native.read(folder) if (folder / DESCRIPTION).is_file() else lewm.read(folder, actions)
     return model.to(resolve_device(device)).eval().requires_grad_(False)

@@ -17,7 +17,7 @@ from vlwm.checkpoint.native import build
 from vlwm.config import RunConfig
 from vlwm.data.columns import DAMAGE
 from vlwm.errors import VlwmError, require
-from vlwm.model.encoders.base import ViTEncoder
+from vlwm.model.encoders.vit import ViTEncoder
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.runtime.files import read_json, require_content
 

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from vlwm.checkpoint import migrations
 from vlwm.config import RunConfig
 from vlwm.errors import VlwmError, require
 from vlwm.model.world_model import Provenance, WorldModel
@@ -52,7 +53,8 @@ def read(folder: Path) -> WorldModel:
         require(
             tensors["action_mean"].shape == (description["action_dim"],), f"{folder}: action_dim is not the weights'."
         )
-        return build(RunConfig().updated(**description["settings"]), tensors, provenance)
+        config = RunConfig().updated(**description["settings"])
+        return build(config, migrations.weights(tensors, config), provenance)
     except safetensors.SafetensorError as error:
         raise VlwmError(f"{folder / WEIGHTS} is truncated or not a safetensors file: {error}.") from None
     except (KeyError, TypeError, RuntimeError) as error:
@@ -71,6 +73,6 @@ def build(config: RunConfig, tensors: Mapping[str, Tensor], provenance: Provenan
 
 def fingerprint(model: WorldModel) -> str:
     digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
+    for tensor in migrations.as_fingerprinted(model.state_dict()):
         digest.update(tensor.cpu().contiguous().numpy().tobytes())
     return digest.hexdigest()[:8]

@@ -3,42 +3,17 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import tyro
 
 from vlwm.cli import commands
-from vlwm.config import (
-    CollectConfig,
-    DashboardConfig,
-    DecoderConfig,
-    Hardware,
-    ReadConfig,
-    Settings,
-    StudyConfig,
-    TrialConfig,
-    presets,
-)
+from vlwm.config import Settings, keywords, presets
 from vlwm.errors import VlwmError, printable
 
-_CPU, _READ = presets.cpu(), ReadConfig()
-# Each command, and the sections whose settings it takes as flags.
-_COMMANDS: dict[str, tuple[Callable[..., None], list[Settings]]] = {
-    "demo": (commands.demo, [_CPU]),
-    "collect": (commands.collect, [CollectConfig()]),
-    "inspect": (commands.inspect, [_READ]),
-    "convert": (commands.convert, [_READ]),
-    "train": (commands.train, [_CPU, Hardware(), _READ, DashboardConfig()]),
-    "eval": (commands.evaluate, [TrialConfig(), _CPU.plan, _CPU.guided, _READ]),
-    "plan": (commands.plan, [_CPU.plan, _CPU.guided]),
-    "probe": (commands.probe, [_READ]),
-    "drift": (commands.drift, [_READ]),
-    "imagine": (commands.imagine, [DecoderConfig(), _READ]),
-    "report": (commands.report, []),
-    "reproduce": (commands.reproduce, [StudyConfig(), Hardware(), _CPU]),
-    "save": (commands.save, []),
-    "push": (commands.push, []),
+_NAMES = "demo collect inspect convert train eval plan probe drift imagine report reproduce save push"
+_COMMANDS: dict[str, Callable[..., None]] = {
+    name: getattr(commands, "evaluate" if name == "eval" else name) for name in _NAMES.split()
 }
 
 
@@ -55,8 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if name not in _COMMANDS:
             raise VlwmError(f"Unknown command {name!r}; choose one of {', '.join(_COMMANDS)}.")
-        command, sections = _COMMANDS[name]
-        command(**_parse(name, command, sections, flags))
+        _COMMANDS[name](**_parse(name, flags))
     except (VlwmError, OSError, MemoryError) as error:
         print(printable(f"vlwm: {error}"), file=sys.stderr)
         return 1
@@ -74,21 +48,23 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _overview() -> str:
-    summaries = {name: str(command.__doc__).split(".")[0] for name, (command, _) in _COMMANDS.items()}
+    summaries = {name: str(command.__doc__).split(".")[0] for name, command in _COMMANDS.items()}
     listing = "\n".join(f"  {name:<11}{summary}" for name, summary in summaries.items())
     about = "Learn a world model from images and actions, then plan to a goal image."
     return f"usage: vlwm COMMAND [--help] ...\n\n{about}\n\n{listing}"
 
 
-def _parse(name: str, command: Callable[..., None], sections: list[Settings], flags: list[str]) -> dict[str, Any]:
+def _parse(name: str, flags: list[str]) -> dict[str, Any]:
     """The command's own arguments, and those settings that were typed: the rest come from a preset or a model."""
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+    command = _COMMANDS[name]
+    own = dict(inspect.signature(command).parameters)
+    sections = keywords.SECTIONS[get_args(own.pop("settings").annotation)[0]] if "settings" in own else ()
     settings = [parameter for section in sections for parameter in _as_parameters(section)]
 
     def receive(**values: Any) -> dict[str, Any]:
         return values
 
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own] + settings
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own.values()] + settings
     receive.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     receive.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     receive.__doc__ = command.__doc__
@@ -98,11 +74,9 @@ def _parse(name: str, command: Callable[..., None], sections: list[Settings], fl
     return {key: value for key, value in values.items() if key not in untyped}
 
 
-def _as_parameters(section: Settings) -> Iterator[inspect.Parameter]:
-    for spec in fields(section):
-        value = getattr(section, spec.name)
-        if isinstance(value, Settings):
-            yield from _as_parameters(value)
-        else:
-            annotation = Annotated[spec.type, tyro.conf.arg(help=spec.metadata["about"])]  # type: ignore[name-defined]
-            yield inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=annotation)
+def _as_parameters(section: type[Settings]) -> Iterator[inspect.Parameter]:
+    usual = presets.cpu()
+    shown = next((part for part in (usual, *vars(usual).values()) if type(part) is section), section())
+    for spec, value in shown.entries():
+        annotation = Annotated[spec.type, tyro.conf.arg(help=spec.metadata["about"])]  # type: ignore[name-defined]
+        yield inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=annotation)

@@ -1,19 +1,27 @@
-"""What each command does. Heavy imports wait until a command runs, so that `--help` is quick."""
+"""Each command's operands, and what it prints. Its flags are the settings that its function takes as keywords."""
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal, Unpack
 
 from tyro.conf import Positional, arg
 
-from vlwm.config import Part, Precision
-from vlwm.config.presets import PresetName
+import vlwm
+from vlwm.config import keywords
+from vlwm.config.presets import PresetName, get_preset
 from vlwm.errors import printable
 
 Model = Annotated[Positional[str], arg(metavar="MODEL", help="A run or model folder, a bundled name or a hub id.")]
+Data = Annotated[str | None, arg(metavar="DATA", help="Episodes to use; by default a run's own, or else fresh ones.")]
+Scale = Annotated[Path | None, arg(help="For a LeWM checkpoint: its training data, for the scale of its actions.")]
+Results = Annotated[Path | None, arg(help="Folder for the results; by default the run's, or runs/eval-NAME.")]
+Demos = Annotated[Path | None, arg(help="PushT's human demonstrations (Diffusion Policy's zarr, or npz), to replay.")]
+Solver = Annotated[Literal["cem", "mppi", "gradient"] | None, arg(help="The search; by default the planner's own.")]
 
 
-def demo(out: Path = Path("runs/demo"), preset: PresetName = "cpu", trials: int = 200, **settings: Any) -> None:
+def demo(
+    out: Path = Path("runs/demo"), preset: PresetName = "cpu", trials: int = 200, **settings: Unpack[keywords.Training]
+) -> None:
     """Collect, train, evaluate and report on TwoRoom.
 
     Args:
@@ -21,11 +29,7 @@ def demo(out: Path = Path("runs/demo"), preset: PresetName = "cpu", trials: int 
         preset: The recipe; smoke is a check of a few seconds.
         trials: Held-out trials at each offset.
     """
-    import vlwm
-    from vlwm.config.presets import get_preset
-
-    size = get_preset(preset).updated(**settings).model.image_size
-    episodes = 60 if preset == "smoke" else 4000
+    size, episodes = settings.get("image_size", get_preset(preset).model.image_size), 60 if preset == "smoke" else 4000
     data = vlwm.collect("tworoom", out / "tworoom.h5", episodes=episodes, image_size=size)
     vlwm.train(data, out, preset, **settings)
     vlwm.drift(out, out=out)
@@ -36,85 +40,59 @@ def demo(out: Path = Path("runs/demo"), preset: PresetName = "cpu", trials: int 
 def collect(
     task: Annotated[Positional[str], arg(metavar="TASK")],
     out: Path,
-    demos: Path | None = None,
+    demos: Demos = None,
     policy: str | None = None,
-    workers: int = 0,
-    **settings: Any,
+    **settings: Unpack[keywords.Collecting],
 ) -> None:
     """Record episodes of a task or a Gymnasium environment to an HDF5 file. The same command again resumes.
 
     Args:
         task: tworoom, pusht, cube, a Gymnasium id, or module:factory.
         out: The file to write.
-        demos: PushT only: replay these human demonstrations (Diffusion Policy's zarr, or npz) with noise.
         policy: For an environment: module:function, from an observation to an action. By default random.
-        workers: Processes; 0 takes one a core. The data does not depend on it.
     """
-    import vlwm
-
-    print(vlwm.collect(task, out, demos=demos, policy=policy, workers=workers, **settings))
+    print(vlwm.collect(task, out, demos=demos, policy=policy, **settings))
 
 
 def train(
-    data: Annotated[Positional[tuple[Path, ...]], arg(metavar="DATA")],
+    data: Annotated[Positional[tuple[str, ...]], arg(metavar="DATA")],
     out: Path,
-    preset: PresetName | None = None,
-    **settings: Any,
+    preset: PresetName = "cpu",
+    **settings: Unpack[keywords.Training],
 ) -> None:
     """Train a world model. The same command again resumes. Defaults shown are the cpu preset's.
 
     Args:
         data: One dataset or several. Evaluation draws its trials from the first.
         out: The run folder.
-        preset: The recipe that other flags modify; by default it follows the device.
+        preset: The recipe that other flags modify. cpu is the measured one, and runs on any device.
     """
-    import vlwm
-
     vlwm.train(data, out, preset, **settings)
     print(out)
 
 
 def evaluate(
     model: Model,
-    data: Path | None = None,
+    data: Data = None,
     task: str | None = None,
     planner: tuple[str, ...] = (),
-    offsets: tuple[int, ...] = (25, 50, 75, 100),
-    budget: str = "50",
-    controls: bool = True,
-    out: Path | None = None,
-    device: str = "auto",
-    precision: Precision = "auto",
-    cuda_graphs: bool = False,
-    **settings: Any,
+    solver: Solver = None,
+    out: Results = None,
+    **settings: Unpack[keywords.Evaluating],
 ) -> None:
     """Score planners on held-out trials. The search defaults to the model's own; shown is the cpu preset's.
 
     Args:
-        data: Episodes to draw trials from; by default a run's own, or else fresh ones.
-        task: The environment that recorded them, as module:factory, unless it is a built-in task.
+        task: The environment that recorded the data, as module:factory, unless it is a built-in task.
         planner: Any of p1, p2, p3 and guided; by default the best that the model supports.
-        offsets: Steps between a trial's start and its goal.
-        budget: Steps allowed, or a multiple of the offset such as 2x.
-        controls: Also run random actions, doing nothing, and the recorded actions.
-        out: Folder for the outcomes and the report; by default the run folder, or runs/eval-NAME.
-        device: cpu, cuda, cuda:N or mps; auto takes the best present.
-        precision: auto takes bfloat16 where the hardware is fast at it.
-        cuda_graphs: On CUDA, replay each solve as one graph.
     """
-    import vlwm
-    from vlwm.evaluation.run import default_folder
     from vlwm.report.tables import make_tables, print_tables
     from vlwm.runtime.console import SPEAKS
 
-    out = out or default_folder(model)
-    outcomes = vlwm.evaluate(
-        model, data, task=task, planners=planner, offsets=offsets, budget=budget, controls=controls, out=out,
-        device=device, precision=precision, cuda_graphs=cuda_graphs, **settings,
-    )  # fmt: skip
+    outcomes = vlwm.evaluate(model, data, task=task, planners=planner, solver=solver, out=out, **settings)
     if SPEAKS:
         print_tables(make_tables(outcomes))
-        print(f"Report: {vlwm.write_report(out)}")
+        _report(_results(model, out))
 
 
 def plan(
@@ -122,11 +100,9 @@ def plan(
     observation: Path,
     goal: Path,
     planner: str | None = None,
-    data: Path | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    precision: Precision = "auto",
-    **settings: Any,
+    solver: Solver = None,
+    data: Scale = None,
+    **settings: Unpack[keywords.Planning],
 ) -> None:
     """Plan from one image toward another. Prints, as JSON, the actions to take before planning again.
 
@@ -134,97 +110,39 @@ def plan(
         observation: The current image.
         goal: The goal image.
         planner: p1, p2, p3 or guided; by default the best that the model supports.
-        data: For a LeWM checkpoint: the dataset that it was trained on, for the scale of its actions.
-        seed: Decides the planner's random draws.
-        device: cpu, cuda, cuda:N or mps; auto takes the best present.
-        precision: auto takes bfloat16 where the hardware is fast at it.
     """
-    import vlwm
     from vlwm.runtime.images import read_image
 
-    images = read_image(observation), read_image(goal)
-    agent = vlwm.Agent(vlwm.load(model, device, data), planner, seed, precision, **settings)
+    images, search = (read_image(observation.expanduser()), read_image(goal.expanduser())), dict(settings)
+    agent = vlwm.Agent(vlwm.load(model, str(search.pop("device", "auto")), data), planner, solver=solver, **search)  # type: ignore[arg-type]
     print(json.dumps(agent.plan(*images).tolist()))
 
 
-def probe(
-    model: Model,
-    data: Path | None = None,
-    columns: tuple[str, ...] = (),
-    frames: int = 10_000,
-    out: Path | None = None,
-    device: str = "auto",
-    **settings: Any,
-) -> None:
+def probe(model: Model, data: Data = None, out: Path | None = None, **settings: Unpack[keywords.Probing]) -> None:
     """Measure what a linear map can read from the latents. Scores are on held-out episodes.
 
     Args:
-        data: Episodes to probe; by default a run's own, or else fresh ones.
-        columns: Numeric columns to predict; by default the task's positions and angles.
-        frames: Most frames to fit on.
         out: A folder in which to keep the scores for vlwm report, such as the run's.
-        device: cpu, cuda, cuda:N or mps; auto takes the best present.
     """
-    import vlwm
-
-    for row in vlwm.probe(model, data, columns=columns, frames=frames, out=out, device=device, **settings):
-        print(f"{row.quantity}: MSE {row.mse:.4f}, r {row.pearson_r:.4f}, on {row.test_frames} frames")
+    for row in vlwm.probe(model, data, out=out, **settings):
+        print(printable(f"{row.quantity}: MSE {row.mse:.4f}, r {row.pearson_r:.4f}, on {row.test_frames} frames"))
 
 
-def drift(
-    model: Model,
-    data: Path | None = None,
-    steps: int = 100,
-    stretches: int = 200,
-    out: Path | None = None,
-    device: str = "auto",
-    **settings: Any,
-) -> None:
-    """Measure how open-loop predictions stray with the horizon. Errors are shares of the latents' variance.
-
-    Args:
-        data: Episodes to predict; by default a run's own, or else fresh ones.
-        steps: The longest horizon.
-        stretches: Held-out stretches to average over.
-        out: Folder for the rows and the report; by default the run folder, or runs/eval-NAME.
-        device: cpu, cuda, cuda:N or mps; auto takes the best present.
-    """
-    import vlwm
-    from vlwm.evaluation.run import default_folder
+def drift(model: Model, data: Data = None, out: Results = None, **settings: Unpack[keywords.Drifting]) -> None:
+    """Measure how open-loop predictions stray with the horizon. Errors are shares of the latents' variance."""
     from vlwm.report.figures import quarter_points
 
-    out = out or default_folder(model)
-    for curve in vlwm.drift(model, data, steps=steps, stretches=stretches, out=out, device=device, **settings):
+    for curve in vlwm.drift(model, data, out=_results(model, out), **settings):
         shown = quarter_points(len(curve.steps))[1:] - 1
         errors = ", ".join(f"{curve.errors[:, i].mean():.3g} at {curve.steps[i]} steps" for i in shown)
         print(f"{f'jumps of {curve.chunk}' if curve.chunk else 'nothing changes'}: {errors}")
-    print(f"Report: {vlwm.write_report(out)}")
+    _report(_results(model, out))
 
 
-def imagine(
-    model: Model,
-    data: Path | None = None,
-    steps: int = 100,
-    stretches: int = 3,
-    out: Path | None = None,
-    device: str = "auto",
-    **settings: Any,
-) -> None:
-    """Fit a decoder, and show the model's predictions as pictures beside the truth.
-
-    Args:
-        data: Episodes to predict; by default a run's own, or else fresh ones.
-        steps: How far to imagine.
-        stretches: Held-out stretches to show.
-        out: Folder for the decoder and the report; by default the run folder, or runs/eval-NAME.
-        device: cpu, cuda, cuda:N or mps; auto takes the best present.
-    """
-    import vlwm
-    from vlwm.evaluation.run import default_folder
-
-    out = out or default_folder(model)
-    vlwm.imagine(model, data, steps=steps, stretches=stretches, out=out, device=device, **settings)
-    print(f"Report: {vlwm.write_report(out)}")
+def imagine(model: Model, data: Data = None, out: Results = None, **settings: Unpack[keywords.Imagining]) -> None:
+    """Fit a decoder, and show the model's predictions as pictures beside the truth."""
+    vlwm.imagine(model, data, out=out, **settings)
+    _report(_results(model, out))
 
 
 def report(
@@ -239,22 +157,18 @@ def report(
         out: The page; by default report.html in the first folder.
         export: A folder for the tables as CSV, Markdown and LaTeX, and the figures as PNG and PDF.
     """
-    from vlwm.report.page import read_tables
-    from vlwm.report.study.page import is_study, write_report
     from vlwm.report.tables import print_tables
+    from vlwm.report.writing import read_tables
 
-    if not is_study(*runs):
-        print_tables(read_tables(*runs))
-    print(f"Report: {write_report(*runs, out=out, export=export)}")
+    print_tables(read_tables(*runs))
+    print(f"Report: {vlwm.write_report(*runs, out=out, export=export)}")
 
 
 def reproduce(
     out: Path = Path("runs/study"),
-    preset: PresetName | None = None,
-    parts: tuple[Part, ...] = (),
-    tasks: tuple[str, ...] = (),
-    demos: Path | None = None,
-    **settings: Any,
+    preset: PresetName = "cpu",
+    demos: Demos = None,
+    **settings: Unpack[keywords.Reproducing],
 ) -> None:
     """Run the paper's whole study, and write its report. The same command again resumes.
 
@@ -262,60 +176,44 @@ def reproduce(
 
     Args:
         out: The study's folder.
-        preset: Its scale; by default it follows the device.
-        parts: Only these parts; by default all.
-        tasks: Only these of tworoom, pusht and cube; by default all.
-        demos: PushT's human demonstrations, as for vlwm collect; by default its built-in demonstrator.
+        preset: Its scale.
     """
-    import vlwm
-
-    if page := vlwm.reproduce(out, preset, parts=parts, tasks=tasks, demos=demos, **settings):
+    if page := vlwm.reproduce(out, preset, demos=demos, **settings):
         print(f"Report: {page}")
 
 
-def inspect(path: Annotated[Positional[str], arg(metavar="PATH")], out: Path | None = None, **settings: Any) -> None:
+def inspect(
+    path: Annotated[Positional[str], arg(metavar="PATH")], out: Path | None = None, **settings: Unpack[keywords.Reading]
+) -> None:
     """Summarise a dataset or a model, and draw a dataset's contact sheet.
 
     Args:
         path: A dataset in any format, or a model.
         out: The contact sheet, a PNG; by default runs/inspect-NAME.png.
     """
-    import vlwm
-
     facts = vlwm.inspect(path, out=out or Path("runs") / f"inspect-{Path(path).resolve().stem}.png", **settings)
     for name, fact in facts.items():
         print(printable(f"{name:<{max(map(len, facts))}}  {fact}"))
 
 
 def convert(
-    source: Annotated[Positional[Path], arg(metavar="SOURCE")],
-    out: Path,
-    image_size: int = 0,
-    workers: int = 0,
-    **settings: Any,
+    source: Annotated[Positional[str], arg(metavar="SOURCE")], out: Path, **settings: Unpack[keywords.Converting]
 ) -> None:
     """Copy a dataset of any format to an HDF5 file. The same command again resumes.
 
     Args:
         source: The dataset, which is not changed.
         out: The file to write.
-        image_size: Shrink frames to a square of this side, as a model would; 0 keeps them as they are.
-        workers: Processes; 0 takes one a core.
     """
-    import vlwm
-
-    print(vlwm.convert(source, out, image_size=image_size, workers=workers, **settings))
+    print(vlwm.convert(source, out, **settings))
 
 
-def save(model: Model, out: Path, data: Path | None = None) -> None:
+def save(model: Model, out: Path, data: Scale = None) -> None:
     """Copy a model to a folder of its own, with a model card.
 
     Args:
         out: The new folder.
-        data: For a LeWM checkpoint: the dataset that it was trained on, for the scale of its actions.
     """
-    import vlwm
-
     print(vlwm.save(model, out, data=data))
 
 
@@ -324,7 +222,7 @@ def push(
     repository: Annotated[Positional[str], arg(metavar="HUB_ID")],
     public: bool = False,
     overwrite: bool = False,
-    data: Path | None = None,
+    data: Scale = None,
 ) -> None:
     """Upload a model and its card to the Hugging Face hub.
 
@@ -332,8 +230,15 @@ def push(
         repository: As user/name. Log in first, with hf auth login.
         public: Let everyone see it.
         overwrite: Replace a model or a card that is already there.
-        data: For a LeWM checkpoint: the dataset that it was trained on, for the scale of its actions.
     """
-    import vlwm
-
     print(vlwm.push(model, repository, public=public, overwrite=overwrite, data=data))
+
+
+def _results(model: str, out: Path | None) -> Path:
+    from vlwm.runs.run import Run
+
+    return Run.for_results(model, out).folder
+
+
+def _report(folder: Path) -> None:
+    print(f"Report: {vlwm.write_report(folder)}")

@@ -21,3 +21,8 @@ class CollectConfig(Settings):
     )
     pace: float = setting(1.0, "Above 1, each episode runs up to this many times faster than usual.", 1, 10)
     max_steps: int = setting(0, "Most steps in a Gymnasium episode; 0 takes its own limit, or else 200.", 0, 100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertConfig(Settings):
+    image_size: int = setting(0, "Shrink frames to a square of this side, as a model would; 0 keeps them.", 0, 4096)

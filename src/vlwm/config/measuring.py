@@ -29,3 +29,35 @@ class DecoderConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.decoder_size % 8 == 0, f"decoder_size is {self.decoder_size}; choose a multiple of 8.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol(Settings):
+    """What is asked in a trial, and of whom besides the planners."""
+
+    offsets: tuple[int, ...] = setting((25, 50, 75, 100), "Steps between a trial's start and its goal.", 1)
+    budget: int | str = setting(50, "Steps allowed, or a multiple of the offset such as 2x.")
+    controls: bool = setting(True, "Also run random actions, doing nothing, and the recorded actions.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut(Settings):
+    split: Literal["test", "validation"] = setting("test", "Episodes to measure: choose on validation, report on test.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeConfig(HeldOut):
+    columns: tuple[str, ...] = setting((), "Numeric columns to predict; by default the task's positions and angles.")
+    frames: int = setting(10_000, "Most frames to fit on.", 8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftConfig(HeldOut):
+    steps: int = setting(100, "The longest horizon.", 1)
+    stretches: int = setting(200, "Held-out stretches to average over.", 1, 10_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagineConfig(HeldOut):
+    steps: int = setting(100, "How far to imagine.", 1)
+    stretches: int = setting(3, "Held-out stretches to show.", 1, 64)

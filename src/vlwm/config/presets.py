@@ -84,18 +84,7 @@ def smoke() -> RunConfig:
     )
 
 
-def for_encoder(config: RunConfig, encoder: str) -> RunConfig:
-    """A preset's batch and rate for a frozen encoder are too large for one that learns."""
-    if config.model.encoder == "parts" != encoder:
-        config = config.updated(batch_size=min(config.optim.batch_size, 64), learning_rate=3e-3)
-    return config
-
-
 def get_preset(name: str) -> RunConfig:
     presets = {"smoke": smoke, "cpu": cpu, "gpu": gpu, "paper": paper}
     require(name in presets, f"Unknown preset {name!r}; choose one of {', '.join(presets)}.")
     return presets[name]()
-
-
-def default_preset(device_type: str) -> str:
-    return "gpu" if device_type == "cuda" else "cpu"

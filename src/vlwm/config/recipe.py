@@ -13,10 +13,10 @@ class ModelConfig(Settings):
     """The architecture. Defaults are the paper's (App. C)."""
 
     method: Literal["vlwm", "lewm"] = setting("vlwm", "Variable-length predictor, or the one-step baseline.")
-    encoder: Literal["vit", "conv", "parts", "backbone"] = setting(
+    encoder: str = setting(
         "vit",
-        "ViT-Tiny; a small convolutional network; for a fixed camera, moments of the moving parts; "
-        "or a head on a frozen pretrained network.",
+        "vit: ViT-Tiny. conv: a small convolutional network. parts: for a simulator's exact pixels, moments of what "
+        "moves. backbone: a head on a frozen pretrained network.",
     )
     backbone: str = setting("facebook/dinov2-small", "That network's hub id or folder. Implies --encoder backbone.")
     image_size: int = setting(224, "Side in pixels to which the model resizes every frame.", 16, 1024)
@@ -34,14 +34,6 @@ class ModelConfig(Settings):
     projector_dim: int = setting(2048, "Hidden size of the projectors; 0 makes them linear.", 0, 16384)
     dropout: float = setting(0.1, "Dropout in the predictor.", 0, 0.9)
     residual: bool = setting(False, "Predict the change of latent, and add the state to each action token.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        multiple = {"vit": 14, "conv": 8}.get(self.encoder, 1)
-        require(
-            self.image_size % multiple == 0,
-            f"image_size is {self.image_size}; the {self.encoder} encoder needs a multiple of {multiple}.",
-        )
 
     @property
     def longest_jump(self) -> int:
@@ -81,7 +73,7 @@ class OptimConfig(Settings):
     """AdamW and its schedule."""
 
     steps: int = setting(0, "World-model updates; 0 takes them from epochs.", 0)
-    perception_steps: int = setting(1500, "Updates that fit the parts encoder, before it is frozen.", 1)
+    perception_steps: int = setting(1500, "Updates that fit an encoder that learns alone, and is then frozen.", 1)
     epochs: float = setting(10.0, "Passes over the training segments, when steps is 0.", 0.001)
     batch_size: int = setting(128, "Segments in an update.", 2, 65536)
     learning_rate: float = setting(5e-5, "Peak learning rate.", 1e-9, 1)

@@ -2,8 +2,21 @@
 
 from dataclasses import dataclass
 
+from vlwm.config.machine import Arithmetic
 from vlwm.config.settings import Settings, setting
 from vlwm.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(Arithmetic):
+    """How an agent runs, whichever its planner."""
+
+    cuda_graphs: bool = setting(False, "On CUDA, replay each solve as one graph.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seed(Settings):
+    seed: int = setting(0, "Decides the planner's random draws.", 0, 2**63 - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,9 +28,9 @@ class PlanConfig(Settings):
     chunk: int = setting(0, "p1's jump length k; 0 takes the longest that the model has.", 0)
     max_chunk: int = setting(0, "Longest jump of p2 and p3; 0 takes the longest that the model has.", 0)
     bias: float = setting(1.0, "p3's preference for long jumps first and short ones last.", 0, 100)
-    candidates: int = setting(300, "Action sequences scored in a CEM iteration.", 2, 100_000)
-    elites: int = setting(30, "Cheapest candidates that refit the Gaussian.", 2)
-    iterations: int = setting(30, "CEM iterations.", 1, 10_000)
+    candidates: int = setting(300, "Action sequences scored in an iteration.", 2, 100_000)
+    elites: int = setting(30, "Cheapest candidates that refit CEM's Gaussian.", 2)
+    iterations: int = setting(30, "Iterations of the solver.", 1, 10_000)
     context: int = setting(
         1, "Latest frames that a solve sees, to tell velocity. Above 1 needs --replan-every 1.", 1, 16
     )

@@ -39,5 +39,6 @@ class StudyConfig(Settings):
     seeds: int = setting(0, "Training seeds for every task; 0 takes the preset's. More can be added later.", 0, 100)
     trials: int = setting(0, "Test trials in a cell; 0 takes the preset's.", 0, 100_000)
     workers: int = setting(0, "Runs at a time; 0 takes one a core, or three on a GPU.", 0, 1024)
-    estimate: bool = setting(True, "First time a sample of the work, and say how long all of it will take.")
-    dry_run: bool = setting(False, "Say how long it will take, and stop.")
+    parts: tuple[Part, ...] = setting((), "Only these parts; by default all.")
+    tasks: tuple[str, ...] = setting((), "Only these of tworoom, pusht and cube; by default all.")
+    dry_run: bool = setting(False, "Say what is left to do, and stop.")

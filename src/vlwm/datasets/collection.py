@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 
-from vlwm.config import CollectConfig
+from vlwm.config import CollectConfig, Workers, keywords
 from vlwm.data.source import SOURCE
 from vlwm.data.writer import Hdf5Writer
 from vlwm.datasets.resumable import Job, make_dataset
@@ -31,19 +31,22 @@ def collect(
     *,
     demos: str | os.PathLike[str] | None = None,
     policy: PolicyLike | None = None,
-    workers: int = 0,
-    **settings: Any,
+    **settings: Unpack[keywords.Collecting],
 ) -> Path:
     """Record episodes to the HDF5 file `out`. The same call again finishes an interrupted one.
 
     `task` is a built-in one, a Gymnasium id, or a function that makes an environment, which may be named as
     "module:factory". `policy`, from an observation to an action, is for those environments; the default is random.
-    `settings` are those of `CollectConfig`. The data does not depend on `workers` (0: one a core).
     """
-    job = _Recording(task, Path(demos) if demos else None, policy, CollectConfig().updated(**settings))
+    keywords.check(settings, keywords.Collecting)
+    job = _Recording(task, Path(demos).expanduser() if demos else None, policy, CollectConfig.of(settings))
     recipe, count, size = job.recipe(), job.config.episodes, make_task(task).episodes_per_batch
     return make_dataset(
-        job, recipe, [range(i, min(i + size, count)) for i in range(0, count, size)], Path(out), workers
+        job,
+        recipe,
+        [range(i, min(i + size, count)) for i in range(0, count, size)],
+        Path(out).expanduser(),
+        Workers.of(settings).workers,
     )
 
 

@@ -5,33 +5,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from vlwm.config import ReadConfig
+from vlwm.config import ConvertConfig, ReadConfig, Workers, keywords
 from vlwm.data.columns import read_column
 from vlwm.data.dataset import Dataset
-from vlwm.data.frames import MAX_FRAME_SIDE
 from vlwm.data.source import KEYFRAMES, PIXELS, SOURCE
 from vlwm.data.writer import INDEX, Hdf5Writer
 from vlwm.datasets.opening import DataLike, open_dataset
 from vlwm.datasets.resumable import Job, make_dataset
-from vlwm.errors import require
 from vlwm.runtime.console import note
 
 _PIXELS_PER_PART, _PIXELS_PER_WRITE = 1 << 26, 1 << 22
 
 
-def convert(
-    source: DataLike, out: str | os.PathLike[str], *, image_size: int = 0, workers: int = 0, **reading: str
-) -> Path:
+def convert(source: DataLike, out: str | os.PathLike[str], **settings: Unpack[keywords.Converting]) -> Path:
     """Write one camera, the actions and every numeric column to `out`. The same call again finishes an interrupted one.
 
     `image_size` shrinks frames to that side, as a model would; 0 keeps them as they are. The source is not changed.
     """
-    require(0 <= image_size <= MAX_FRAME_SIDE, f"image_size is {image_size}; choose 0 to {MAX_FRAME_SIDE}.")
-    dataset = open_dataset(source, **reading)
+    keywords.check(settings, keywords.Converting)
+    image_size, workers = ConvertConfig.of(settings).image_size, Workers.of(settings).workers
+    dataset = open_dataset(source, **ReadConfig.given(settings))
     job = _Conversion(dataset, image_size)
     if left_out := [*dataset.other_cameras, *(name for name in dataset.columns if name not in {*job.names, *INDEX})]:
         note(f"Not copied: {', '.join(left_out)}.")
@@ -39,7 +36,9 @@ def convert(
     parts = (np.cumsum(dataset.lengths) - dataset.lengths) * np.prod(dataset.frame_shape) // _PIXELS_PER_PART
     edges = [*np.flatnonzero(np.diff(parts, prepend=-1)).tolist(), len(dataset)]
     batches = [range(first, last) for first, last in pairwise(edges)]
-    return make_dataset(job, recipe | dataset.reading.flat(), batches, Path(out), workers if dataset.path else 1)
+    return make_dataset(
+        job, recipe | dataset.reading.flat(), batches, Path(out).expanduser(), workers if dataset.path else 1
+    )
 
 
 @dataclass(frozen=True)

@@ -3,27 +3,29 @@
 import io
 import os
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from vlwm import checkpoint
 from vlwm.checkpoint import hub
-from vlwm.config import ModelConfig, ReadConfig
+from vlwm.config import ModelConfig, ReadConfig, keywords
 from vlwm.data.dataset import Dataset
 from vlwm.data.split import episode_keys
 from vlwm.datasets.opening import DataLike, open_cameras
-from vlwm.errors import require
 from vlwm.model.world_model import WorldModel
-from vlwm.runtime.files import write_bytes
+from vlwm.runtime.files import require_ours, write_bytes
 
 _EPISODES, _FRAMES, _TILE, _GAP, _LABEL = 6, 8, 128, 4, 16
 _MARK = "vlwm inspect"
 
 
-def inspect(path: DataLike, *, out: str | os.PathLike[str] | None = None, **reading: str) -> dict[str, str]:
+def inspect(
+    path: DataLike | WorldModel, *, out: str | os.PathLike[str] | None = None, **reading: Unpack[keywords.Reading]
+) -> dict[str, str]:
     """Facts about a dataset or a model, by name. A dataset's contact sheet, of every camera, is drawn to `out`."""
-    if isinstance(path, str | os.PathLike) and names_model(path):
+    if isinstance(path, WorldModel) or (isinstance(path, str | os.PathLike) and names_model(path)):
         return _model_facts(checkpoint.load(path))
     format, datasets = open_cameras(path, ReadConfig().updated(**reading))
     facts = {"format": format} | _dataset_facts(datasets)
@@ -110,9 +112,7 @@ def _save(sheet: Image.Image, path: Path) -> None:
     """Only an earlier contact sheet is replaced."""
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", _MARK)
-    if path.exists():
-        with path.open("rb") as file:
-            require(_MARK.encode() in file.read(256), f"{path} exists, and is no contact sheet; choose another --out.")
+    require_ours(path, _MARK, "contact sheet")
     sheet.save(buffer := io.BytesIO(), "PNG", pnginfo=mark, compress_level=3)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(path, buffer.getbuffer())

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from vlwm.config import ReadConfig
+from vlwm.config import ReadConfig, keywords
 from vlwm.data.dataset import Dataset, Simulated
 from vlwm.data.formats import arrays, blame_files, read_source
 from vlwm.data.source import Source, assemble
@@ -22,7 +22,7 @@ from vlwm.tasks.wild.scenes import episode_shots
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | Dataset
 
 
-def open_dataset(path: DataLike, **reading: str) -> Dataset:
+def open_dataset(path: DataLike, **reading: Unpack[keywords.Reading]) -> Dataset:
     """Episodes with `frames` and `actions`, from a file, a folder or a dict of arrays. Frames are read on use.
 
     `reading` may name the `camera` and the `action_column`.

@@ -22,7 +22,7 @@ from vlwm.data.writer import Hdf5Writer, new_file
 from vlwm.errors import require
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar, note
-from vlwm.runtime.files import differences, read_json, write_json
+from vlwm.runtime.files import read_json, require_same, write_json
 from vlwm.runtime.workers import own_cores, worker_pool
 
 _SECONDS_WORTH_A_POOL = 6  # workers take about two to start
@@ -49,7 +49,6 @@ class Job(ABC):
 
 def make_dataset(job: Job, recipe: dict[str, Any], batches: Sequence[range], out: Path, workers: int) -> Path:
     """`recipe` holds all that decides the data. 0 `workers` takes what pays."""
-    require(workers >= 0, f"workers is {workers}; choose 0 for all cores, or more.")
     distributed.start()
     parts = out.with_name(f"{out.name}.parts")
     if out.exists():
@@ -117,5 +116,4 @@ def _recipe_of(path: Path) -> dict[str, Any]:
 
 
 def _require_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
-    changed = differences({key: value for key, value in old.items() if key in new}, new)
-    require(not changed, f"{path} was made with other settings ({changed}); choose another --out.")
+    require_same(path, "dataset", {key: value for key, value in old.items() if key in new}, new)

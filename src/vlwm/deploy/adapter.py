@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vlwm import checkpoint
 from vlwm.config import Precision
 from vlwm.errors import require
 from vlwm.model.encoders.base import IMAGENET
 from vlwm.model.predictor import Context
-from vlwm.model.world_model import WorldModel, even_chunks
-from vlwm.planning.planner import specialised
+from vlwm.model.world_model import ModelLike, WorldModel, even_chunks
 from vlwm.runtime.devices import resolve_dtype
 
 _MEAN, _STD = torch.tensor(IMAGENET)[..., None, None]
@@ -24,8 +24,9 @@ class CostModel(nn.Module):
     The cost is the paper's: the squared distance to the goal's latent, after jumps of `chunk` blocks (0: the longest).
     """
 
-    def __init__(self, model: WorldModel, chunk: int = 0, precision: Precision = "auto") -> None:
+    def __init__(self, model: ModelLike, chunk: int = 0, precision: Precision = "auto") -> None:
         super().__init__()
+        model = checkpoint.load(model)
         model.require_action_statistics()
         longest = model.config.model.longest_jump
         require(0 <= chunk <= longest, f"chunk is {chunk}; this model jumps at most {longest}.")
@@ -60,7 +61,7 @@ class CostModel(nn.Module):
     def _specialised(self) -> WorldModel:
         device = self.model.device
         if device not in self._quick:
-            self._quick[device] = specialised(self.model, resolve_dtype(self.precision, device))
+            self._quick[device] = self.model.specialised(resolve_dtype(self.precision, device))
         return self._quick[device]
 
 

@@ -10,19 +10,20 @@ from vlwm import checkpoint
 from vlwm.checkpoint import hub
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import require
-from vlwm.model.world_model import WorldModel
+from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.report.export import as_markdown, markdown_text
 from vlwm.report.page import rate_sheet
 from vlwm.report.tables import make_tables
-from vlwm.runs import records
-from vlwm.runs.loading import ModelLike, load
+from vlwm.runs.loading import load
+from vlwm.runs.run import Run
 from vlwm.runtime.files import write_text
 
 
 def save(model: ModelLike, out: str | os.PathLike[str], *, data: DataLike | None = None) -> Path:
     """Write a model folder with a card. A run's test scores go on the card. `data` is for a LeWM checkpoint."""
-    require(not (Path(out).is_file() or any(Path(out).glob("*"))), f"{out} is not empty; choose another --out.")
-    return _write(model, Path(out), data, "FOLDER")
+    out = Path(out).expanduser()
+    require(not (out.is_file() or any(out.glob("*"))), f"{out} is not empty; choose another --out.")
+    return _write(model, out, data, "FOLDER")
 
 
 def push(
@@ -36,7 +37,7 @@ def push(
 def _write(model: ModelLike, folder: Path, data: DataLike | None, name: str) -> Path:
     loaded = load(model, data=data)
     loaded.require_action_statistics()
-    outcomes = [] if isinstance(model, WorldModel) else records.read_outcomes(Path(model))
+    outcomes = [] if isinstance(model, WorldModel) else Run.at(model).outcomes()
     own = checkpoint.fingerprint(loaded)
     tables = make_tables([o for o in outcomes if o.model == own and o.trial_set.startswith("test")])
     environment = jinja2.Environment(

@@ -68,4 +68,4 @@ def read_decoder(folder: Path) -> tuple[Decoder, dict[str, str]]:
 
 def load_decoder(folder: str | os.PathLike[str]) -> Decoder:
     """The decoder that `imagine` left in `folder`. Its `decode` turns latents into uint8 frames."""
-    return read_decoder(Path(folder))[0]
+    return read_decoder(Path(folder).expanduser())[0]

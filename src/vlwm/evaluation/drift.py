@@ -2,18 +2,18 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
 
+from vlwm.config import keywords
+from vlwm.config.measuring import DriftConfig
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import require
 from vlwm.evaluation.subject import Subject
+from vlwm.model.world_model import ModelLike
 from vlwm.runs import records
-
-_MOST_STRETCHES = 10_000
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,16 @@ class Drift:
 
 
 def drift(
-    model: str | os.PathLike[str],
+    model: ModelLike,
     data: DataLike | None = None,
     *,
-    steps: int = 100,
-    stretches: int = 200,
     out: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    **reading: Any,
+    **settings: Unpack[keywords.Drifting],
 ) -> list[Drift]:
     """Predict held-out stretches from one frame and their actions, with each jump length. Rows are added to `out`."""
-    require(1 <= stretches <= _MOST_STRETCHES, f"stretches is {stretches}; choose 1 to {_MOST_STRETCHES:,}.")
-    subject = Subject.open(model, data, device, reading)
-    rows = subject.stretches(steps, stretches)
+    keywords.check(settings, keywords.Drifting)
+    config, subject = DriftConfig.of(settings), Subject.open(model, data, settings)
+    rows = subject.stretches(config.steps, config.stretches)
     truth = subject.latents(rows)
     variance = truth.flatten(0, 1).var(0).sum()
     require(variance > 0, "Every held-out frame gives the same latent, so there is no drift to measure.")
@@ -55,7 +52,7 @@ def drift(
             {"chunk": result.chunk, "steps": horizons.tolist(), "origins": origins, "errors": _rounded(result.errors)}
             for result in results
         ]
-        subject.save(Path(out) / records.DRIFT, saved)
+        subject.save(out, records.DRIFT, saved)
     return results
 
 

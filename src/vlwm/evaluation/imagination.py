@@ -2,49 +2,44 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 
-from vlwm.config import DecoderConfig
+from vlwm.config import DecoderConfig, keywords
+from vlwm.config.measuring import ImagineConfig
 from vlwm.datasets.opening import DataLike
-from vlwm.errors import require
 from vlwm.evaluation.decoding import fit_decoder, read_decoder, save_decoder
-from vlwm.evaluation.run import default_folder
 from vlwm.evaluation.subject import Subject
 from vlwm.model.decoder import Decoder
+from vlwm.model.world_model import ModelLike
 from vlwm.runs import records
 from vlwm.runs.records import Imagined
-from vlwm.runtime.files import differences, exclusive
+from vlwm.runs.run import Run
+from vlwm.runtime.files import require_same
 from vlwm.tasks import tworoom
 
-_MOST_STRETCHES = 64
 _MAP_SIDE, _MAP_GOAL = 40, (170.0, 160.0)
 
 
 def imagine(
-    model: str | os.PathLike[str],
+    model: ModelLike,
     data: DataLike | None = None,
     *,
-    steps: int = 100,
-    stretches: int = 3,
     out: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    **settings: Any,
+    **settings: Unpack[keywords.Imagining],
 ) -> Imagined:
     """Decode the model's predictions of held-out stretches, each from one frame and the recorded actions.
 
     The stretches are drawn at random, and are the same for all models that share a split. The decoder is fitted
-    on the first call; it and the result are kept in `out`. `settings` are those of `DecoderConfig` and `ReadConfig`.
+    on the first call; it and the result are kept in `out`.
     """
-    require(1 <= stretches <= _MOST_STRETCHES, f"stretches is {stretches}; choose 1 to {_MOST_STRETCHES}.")
-    typed = settings.keys() & DecoderConfig().flat()
-    config = DecoderConfig.taken_from(settings)
-    subject = Subject.open(model, data, device, settings)
-    rows, folder = subject.stretches(steps, stretches), Path(out) if out else default_folder(model)
-    with exclusive(folder), torch.no_grad():
-        decoder, latents = _decoder(subject, config, typed, folder), subject.latents(rows)
+    keywords.check(settings, keywords.Imagining)
+    config, subject, run = ImagineConfig.of(settings), Subject.open(model, data, settings), Run.for_results(model, out)
+    rows = subject.stretches(config.steps, config.stretches)
+    with run.writing(subject.dataset), torch.no_grad():
+        decoder, latents = _decoder(subject, DecoderConfig.given(settings), run.folder), subject.latents(rows)
         predicted = subject.predicted(rows, latents[:, 0], subject.model.config.model.longest_jump)
         truth = subject.dataset.frames(rows.ravel(), len(decoder.mean_frame)).unflatten(0, rows.shape)
         imagined = Imagined(
@@ -55,19 +50,19 @@ def imagine(
             predicted=decoder.decode(torch.cat([latents[:, :1], predicted], 1)),
             **_cost_maps(subject),
         )
-        records.write_imagined(folder, imagined)
+        run.write_imagined(imagined)
     return imagined
 
 
-def _decoder(subject: Subject, config: DecoderConfig, typed: set[str], folder: Path) -> Decoder:
+def _decoder(subject: Subject, typed: dict[str, Any], folder: Path) -> Decoder:
     """The one in `folder` serves, unless it is of another model or data, or differs in a `typed` setting."""
+    config = DecoderConfig.of(typed)
     identity = {name: str(value) for name, value in (subject.labels() | config.flat()).items()}
     if not (folder / records.DECODER).exists():
         with torch.enable_grad():
             save_decoder(fit_decoder(subject, config), folder, identity)
     decoder, saved = read_decoder(folder)
-    changed = differences(saved, saved | {name: identity[name] for name in ("model", "data", *typed)})
-    require(not changed, f"{folder} holds a different decoder ({changed}); choose another --out.")
+    require_same(folder, "decoder", saved, saved | {name: identity[name] for name in ("model", "data", *typed)})
     return decoder
 
 

@@ -1,20 +1,20 @@
 """A model with the data that it is measured on, checked to belong together."""
 
-import os
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from vlwm.config import ReadConfig, TrialConfig
+from vlwm.config import Device, ReadConfig, TrialConfig
 from vlwm.data.dataset import Dataset, Simulated
 from vlwm.data.split import known_among
 from vlwm.datasets.collection import demonstrate
 from vlwm.datasets.opening import DataLike, from_trajectories, open_dataset
 from vlwm.errors import VlwmError, require
-from vlwm.model.world_model import WorldModel
-from vlwm.runs import records
+from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.runs.loading import load
+from vlwm.runs.run import Run
 from vlwm.runtime.console import note
 from vlwm.tasks import BENCHMARKS, get_task, make_task
 from vlwm.tasks.base import REFERENCE_SIZE, Task, Trajectory
@@ -27,11 +27,12 @@ _LEAST_LIKENESS, _MOST_LEVELS_APART = 0.5, 10
 
 
 def open_pair(
-    name: str | os.PathLike[str], data: DataLike | None, device: str, reading: ReadConfig, config: TrialConfig
+    name: ModelLike, data: DataLike | None, settings: Mapping[str, Any], config: TrialConfig
 ) -> tuple[WorldModel, Dataset]:
     """`data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
-    dataset = _run_dataset(Path(name), reading) if data is None else open_dataset(data, **reading.flat())
-    model = load(name, device, dataset)
+    run, reading = Run.of(name), ReadConfig.given(settings)
+    dataset = open_dataset(data, **reading) if data is not None else run.dataset(reading) if run else None
+    model = load(name, Device.of(settings).device, dataset)
     task = model.provenance.task
     if dataset is None:
         model.require_action_statistics()
@@ -47,21 +48,6 @@ def open_pair(
     if not len(model.provenance.train_keys):
         note("The model does not say which episodes it learned from, so these may be among them.")
     return model, dataset
-
-
-def _run_dataset(folder: Path, reading: ReadConfig) -> Dataset | None:
-    if not records.is_run(folder):
-        return None
-    entry = records.read_run(folder)["data"][0]
-    require(entry["path"], "The run was trained on arrays in memory; give them as its data.")
-    path = (folder.resolve() / entry["path"]).resolve()
-    require(path.exists(), f"The run's dataset is no longer at {path}; give --data.")
-    dataset = open_dataset(path, **entry.get("reading", {}) | {k: v for k, v in reading.flat().items() if v})
-    require(
-        dataset.fingerprint == entry["fingerprint"] or reading != ReadConfig(),
-        f"{path} has changed since the run was trained on it; name it with --data to use it anyway.",
-    )
-    return dataset
 
 
 def scene_mismatch(model: WorldModel, dataset: Dataset) -> str | None:

@@ -3,15 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
+from vlwm.config import keywords
+from vlwm.config.measuring import ProbeConfig
 from vlwm.data.dataset import Dataset
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import require
 from vlwm.evaluation.subject import Subject
+from vlwm.model.world_model import ModelLike
 from vlwm.runs import records
 from vlwm.tasks import get_task
 
@@ -26,23 +28,20 @@ class Probe:
 
 
 def probe(
-    model: str | os.PathLike[str],
+    model: ModelLike,
     data: DataLike | None = None,
     *,
-    columns: Sequence[str] = (),
-    frames: int = 10_000,
     out: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    **reading: Any,
+    **settings: Unpack[keywords.Probing],
 ) -> list[Probe]:
     """Fit least squares from latents to each numeric column, or by default to the task's quantities.
 
     Up to `frames` frames fit the probes, and a quarter as many test them, from episodes that neither the
     probes nor the model learned from. Rows are added to the folder `out`, if given.
     """
-    require(frames >= 8, f"frames is {frames}; choose 8 or more.")
-    subject = Subject.open(model, data, device, reading)
-    quantities = _quantities(subject.dataset, columns)
+    keywords.check(settings, keywords.Probing)
+    config, subject = ProbeConfig.of(settings), Subject.open(model, data, settings)
+    quantities, frames = _quantities(subject.dataset, config.columns), config.frames
     fit_rows, test_rows = subject.rows(~subject.tested, frames), subject.rows(subject.tested, frames // 4)
     fit, test = (_with_intercept(subject.latents(rows).cpu().numpy()) for rows in (fit_rows, test_rows))
     origins, groups, counts = np.unique(subject.origins(test_rows), return_inverse=True, return_counts=True)
@@ -53,7 +52,7 @@ def probe(
         means = [float(f"{mean:.4g}") for mean in np.bincount(groups, errors) / counts]
         saved.append(asdict(probes[-1]) | {"origins": origins.tolist(), "counts": counts.tolist(), "errors": means})
     if out:
-        subject.save(Path(out) / records.PROBES, saved, "quantity")
+        subject.save(out, records.PROBES, saved, "quantity")
     return probes
 
 

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from vlwm import checkpoint
-from vlwm.config import Precision, ReadConfig, TrialConfig
+from vlwm.config import TrialConfig, keywords
+from vlwm.config.measuring import Protocol
+from vlwm.config.search import AgentConfig, GuidedConfig, PlanConfig
 from vlwm.data.dataset import Dataset
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import VlwmError, require
@@ -19,52 +21,47 @@ from vlwm.evaluation.animation import save_animation
 from vlwm.evaluation.pairing import open_pair, scene_mismatch, with_simulator
 from vlwm.evaluation.rollouts import agent_policy, control_policy, run_policy
 from vlwm.evaluation.trials import Trials, check_redraw, draw_trials, eligible_episodes
-from vlwm.model.world_model import WorldModel
-from vlwm.planning.agent import Agent, default_planner, search_settings
+from vlwm.model.world_model import ModelLike, WorldModel
+from vlwm.planning.agent import Agent, default_planner, settings_read
 from vlwm.runs import records
 from vlwm.runs.records import CONTROLS, Outcome
+from vlwm.runs.run import Run
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar
 from vlwm.tasks.base import Task
 from vlwm.tasks.gym import EnvLike
 
-OFFSETS = (25, 50, 75, 100)
 MAX_BUDGET = 10_000
 _TRIALS_PER_BATCH = 500
 
-Name = str | os.PathLike[str]
-
 
 def evaluate(
-    model: Name,
+    model: ModelLike,
     data: DataLike | None = None,
     *,
     task: EnvLike | None = None,
     planners: Sequence[str] = (),
-    offsets: Sequence[int] = OFFSETS,
-    budget: int | str = 50,
-    controls: bool = True,
-    out: Name | None = None,
-    device: str = "auto",
-    precision: Precision = "auto",
-    cuda_graphs: bool = False,
-    **settings: Any,
+    solver: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Unpack[keywords.Evaluating],
 ) -> list[Outcome]:
     """Run the trials, add their outcomes to `out`, and return them. Cells already there are not rerun.
 
-    `budget` is a number of steps, or a multiple of the offset such as "2x". `settings` are those of
-    `TrialConfig`, `ReadConfig` and the planners. `data` defaults to a run's own, or else to fresh episodes.
-    `task` is the environment, if it is not a built-in one.
+    `data` defaults to a run's own, or else to fresh episodes. `task` is the environment, if it is not a built-in one.
     """
-    config, reading = TrialConfig.taken_from(settings), ReadConfig.taken_from(settings)
-    budgets = {offset: _budget_steps(budget, offset) for offset in offsets}
+    keywords.check(settings, keywords.Evaluating)
+    config, protocol = TrialConfig.of(settings), Protocol.of(settings)
+    budgets = {offset: _budget_steps(protocol.budget, offset) for offset in protocol.offsets}
     distributed.start()
-    loaded, dataset = open_pair(model, data, device, reading, config)
-    make_agent = partial(Agent, loaded, seed=config.seed, precision=precision, cuda_graphs=cuda_graphs)
+    loaded, dataset = open_pair(model, data, settings, config)
+    make_agent = partial(Agent, loaded, seed=config.seed, solver=solver, **AgentConfig.given(settings))
     names = [name for name in planners or [default_planner(loaded)] if name not in CONTROLS]
-    agents = [make_agent(name, **own) for name, own in _settings_by_planner(loaded, names, settings).items()]
+    search = PlanConfig.given(settings) | GuidedConfig.given(settings)
+    agents = [
+        make_agent(planner=name, **own) for name, own in _settings_by_planner(loaded, names, solver, search).items()
+    ]
     policies: dict[str, Agent | None] = {agent.planner.label: agent for agent in agents}
-    policies |= dict.fromkeys(name for name in CONTROLS if controls or name in planners)
+    policies |= dict.fromkeys(name for name in CONTROLS if protocol.controls or name in planners)
     if mismatch := scene_mismatch(loaded, dataset):
         raise VlwmError(mismatch)
     dataset, simulator = with_simulator(dataset, task)
@@ -73,16 +70,16 @@ def evaluate(
     episodes = eligible_episodes(dataset, loaded.provenance, config.split)
     check_redraw(dataset, episodes)
     all_trials = [draw_trials(dataset, simulator, episodes, offset, config) for offset in budgets]
-    folder = Path(out) if out else default_folder(model)
-    runner = _Runner(loaded, checkpoint.fingerprint(loaded), simulator, config, folder)
+    run = Run.for_results(model, out)
+    runner = _Runner(loaded, checkpoint.fingerprint(loaded), simulator, config, run.folder)
     trial_set = _trial_set(dataset, episodes, config)
     cells = {
         (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset]): (agent, trials)
         for label, agent in policies.items()
         for trials in all_trials
     }
-    with distributed.claimed(folder, records.ANIMATIONS), ProgressBar() as bar:
-        saved = distributed.on_leader(lambda: records.read_outcomes(folder))
+    with run.writing(dataset), ProgressBar() as bar:
+        saved = distributed.on_leader(run.outcomes)
         finished = {outcome.cell for outcome in saved}
         missing = [cell for cell in cells if cell not in finished]
         line = bar.add_task("evaluation", total=len(cells), completed=len(cells) - len(missing))
@@ -93,15 +90,9 @@ def evaluate(
                 bar.update(line, description=f"{label} at offset {offset}")
                 outcomes = runner.run(label, *cells[cell], trial_set, steps)
             saved += [outcome for part in distributed.gather(outcomes) for outcome in part]
-            distributed.on_leader(partial(records.write_outcomes, folder, saved))
+            distributed.on_leader(partial(run.write_outcomes, saved))
             bar.update(line, advance=len(turn), description="evaluation")
     return [outcome for outcome in saved if outcome.cell in cells]
-
-
-def default_folder(model: Name) -> Path:
-    """A run keeps its own outcomes; other models' go under `runs/`."""
-    path = Path(model)
-    return path if records.is_run(path) else Path("runs") / f"eval-{path.resolve().name}"
 
 
 @dataclass(frozen=True)
@@ -161,10 +152,10 @@ class _Runner:
 
 
 def _settings_by_planner(
-    model: WorldModel, names: Sequence[str], settings: dict[str, Any]
+    model: WorldModel, names: Sequence[str], solver: str | None, settings: dict[str, Any]
 ) -> dict[str, dict[str, Any]]:
     """Each planner gets its own settings. One that none has goes to all, to be refused."""
-    own = {name: search_settings(model, name).flat().keys() for name in names}
+    own = {name: settings_read(model, name, solver) for name in names}
     stray = settings.keys() - set().union(*own.values())
     return {name: {key: settings[key] for key in stray | (keys & settings.keys())} for name, keys in own.items()}
 

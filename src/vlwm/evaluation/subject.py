@@ -1,8 +1,8 @@
 """A model and a dataset under study, and the held-out stretches of it that are measured."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from vlwm import checkpoint
-from vlwm.config import ReadConfig, TrialConfig
+from vlwm.config import TrialConfig
 from vlwm.data.dataset import Dataset
 from vlwm.data.split import episode_keys, known_among
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import require
 from vlwm.evaluation.pairing import open_pair, scene_mismatch
 from vlwm.model.predictor import Context
-from vlwm.model.world_model import WorldModel, even_chunks
+from vlwm.model.world_model import ModelLike, WorldModel, even_chunks
+from vlwm.runs.run import Run
 from vlwm.runtime.console import note
-from vlwm.runtime.files import exclusive, read_rows, write_rows
 
 _PIXELS_PER_READ = 1 << 24
 
@@ -32,10 +32,8 @@ class Subject:
     """For each episode, whether it is measured: the model never saw it, and nothing here may be fitted to it."""
 
     @classmethod
-    def open(
-        cls, name: str | os.PathLike[str], data: DataLike | None, device: str, reading: dict[str, Any]
-    ) -> "Subject":
-        model, dataset = open_pair(name, data, device, ReadConfig().updated(**reading), TrialConfig())
+    def open(cls, name: ModelLike, data: DataLike | None, settings: Mapping[str, Any]) -> "Subject":
+        model, dataset = open_pair(name, data, settings, TrialConfig())
         if mismatch := scene_mismatch(model, dataset):
             note(mismatch)
         keys, known = episode_keys(dataset), model.provenance
@@ -90,11 +88,8 @@ class Subject:
             "data": self.dataset.fingerprint,
         }
 
-    def save(self, path: Path, rows: list[dict[str, Any]], *keys: str) -> None:
-        """Add labelled `rows` to `path`, in place of those of the same model, data and `keys`."""
-        labels = self.labels()
-        new = [labels | row for row in rows]
-        taken = {tuple(row[key] for key in (*labels, *keys)) for row in new}
-        with exclusive(path.parent):
-            kept = [row for row in read_rows(path) if tuple(row.get(key) for key in (*labels, *keys)) not in taken]
-            write_rows(path, kept + new)
+    def save(self, out: str | os.PathLike[str], name: str, rows: list[dict[str, Any]], *keys: str) -> None:
+        """Add labelled `rows` to a run's file, in place of those of the same model, data and `keys`."""
+        run, labels = Run.at(out), self.labels()
+        with run.writing(self.dataset):
+            run.add_rows(name, [labels | row for row in rows], [*labels, *keys])

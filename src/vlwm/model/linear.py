@@ -1,5 +1,8 @@
 """A linear layer that planning can specialise for the CPU."""
 
+from functools import cache
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,7 +15,7 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor, rows: Rows = None, *, gelu: bool = False) -> Tensor:
         """Only the outputs in the range `rows`, if given; then a GELU, if asked."""
-        if self._packed is None or x.numel() == 0:
+        if self._packed is None or x.numel() == 0 or x.requires_grad:
             output = F.linear(x, *self._weights(rows))
             return F.gelu(output) if gelu else output
         if rows not in self._packed:
@@ -20,6 +23,10 @@ class Linear(nn.Linear):
             self._packed[rows] = torch.ops.mkldnn._reorder_linear_weight(weight, 1024), bias
         activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
         return torch.ops.mkldnn._linear_pointwise(x, *self._packed[rows], *activation)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Packed weights cannot be copied; the copy packs its own."""
+        return vars(self) | {"_packed": None if self._packed is None else {}}
 
     def _weights(self, rows: Rows) -> tuple[Tensor, Tensor | None]:
         if rows is None:
@@ -33,11 +40,19 @@ def pack_for_inference(module: nn.Module) -> None:
     Torch's default float32 kernels reach half of that speed on AMD processors.
     """
     for layer in module.modules():
-        if isinstance(layer, Linear) and layer.weight.is_cpu and _onednn_supports(layer.weight.dtype):
+        if isinstance(layer, Linear) and layer.weight.is_cpu and onednn_works(layer.weight.dtype):
             layer._packed = {}
 
 
-def _onednn_supports(dtype: torch.dtype) -> bool:
-    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    available = on_x86 and torch.backends.mkldnn.is_available()
-    return available and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+@cache
+def onednn_works(dtype: torch.dtype) -> bool:
+    """Its operators are private to torch, so they are used only if they give a plain layer's result here."""
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    with torch.random.fork_rng([]), torch.no_grad():
+        layer, x = Linear(8, 8, dtype=dtype), torch.randn(2, 8, dtype=dtype)
+        plain, layer._packed = layer(x, gelu=True), {}
+        try:
+            return torch.allclose(layer(x, gelu=True), plain, atol=0.02)
+        except (AttributeError, RuntimeError, TypeError):
+            return False

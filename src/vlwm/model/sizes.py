@@ -1,16 +1,14 @@
 """Lower bounds on what a model needs, so that a sizing mistake is refused before anything is built."""
 
-from vlwm.config import ModelConfig, RunConfig
-
-_VIT_LAYERS, _VIT_PATCH, _VIT_WIDTH = 12, 14, 192
+from vlwm.config import RunConfig
+from vlwm.model.encoders import encoder_class
 
 
 def least_parameters(config: RunConfig) -> int:
     model, guide = config.model, config.guide
     predictor = model.depth * model.width * (2 * model.mlp_dim + 4 * model.heads * model.head_dim)
-    conv = 32 * model.channels**2 * (model.image_size // 8) ** 2 * (model.encoder == "conv")
     guides = 3 * (guide.prior_depth * guide.prior_width**2 + guide.distance_depth * guide.distance_width**2)
-    return predictor + conv + guides * bool(guide.guide_ratio)
+    return predictor + encoder_class(model).least_sizes(model, False)[0] + guides * bool(guide.guide_ratio)
 
 
 def least_training_bytes(config: RunConfig, on_gpu: bool, ranks: int) -> int:
@@ -20,15 +18,8 @@ def least_training_bytes(config: RunConfig, on_gpu: bool, ranks: int) -> int:
     window = model.history + model.max_jump if model.method == "vlwm" else model.history
     tokens = segments * max(1, frames - max(model.longest_jump, model.history)) * window
     dynamics = 2 * tokens * model.depth * (4 * model.width + 2 * model.mlp_dim + 4 * model.heads * model.head_dim)
-    if model.encoder != "parts":
+    if not (encoder := encoder_class(model)).learns_alone():
         sigreg = 4 * 17 * 2 * config.objective.sigreg_directions * bool(config.objective.sigreg_weight)
-        dynamics += segments * frames * (_frame_bytes(model, on_gpu) + sigreg)
+        dynamics += segments * frames * (encoder.least_sizes(model, on_gpu)[1] + sigreg)
     guidance = 12 * guide.guide_batch * guide.prior_depth * guide.prior_width * bool(guide.guide_ratio)
     return 12 * least_parameters(config) + max(dynamics, guidance)
-
-
-def _frame_bytes(model: ModelConfig, on_gpu: bool) -> int:
-    pixels = model.image_size**2
-    if model.encoder == "vit":  # a CPU keeps only the frames, and computes the rest again
-        return 3 * pixels + on_gpu * 2 * 16 * _VIT_LAYERS * _VIT_WIDTH * pixels // _VIT_PATCH**2
-    return (15 + model.channels // 2) * pixels if model.encoder == "conv" else 0

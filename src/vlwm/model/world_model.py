@@ -1,5 +1,7 @@
 """An encoder and a predictor, with the preprocessing that they were trained under."""
 
+import copy
+import os
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,19 +10,16 @@ from torch import Tensor, nn
 
 from vlwm.config import RunConfig
 from vlwm.errors import require
-from vlwm.model.encoders.backbone import BackboneEncoder
-from vlwm.model.encoders.base import ConvEncoder, ViTEncoder
-from vlwm.model.encoders.parts import PartsEncoder
+from vlwm.model.encoders import encoder_class
 from vlwm.model.guide import Guide
 from vlwm.model.lewm import OneStepPredictor
+from vlwm.model.linear import pack_for_inference
+from vlwm.model.observation import Array, Frames, Observation, as_tensor
 from vlwm.model.predictor import Context, TokenPredictor
 from vlwm.model.sizes import least_parameters
 from vlwm.runtime.devices import require_memory
-from vlwm.runtime.images import resize
 
-Array = np.ndarray | Tensor
 _PIXELS_PER_PASS = {"cpu": 1 << 19}
-_ENCODERS = {"vit": ViTEncoder, "conv": ConvEncoder, "parts": PartsEncoder, "backbone": BackboneEncoder}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +45,7 @@ class WorldModel(nn.Module):
         self.config, self.action_dim = config, action_dim
         self.provenance = provenance or Provenance()
         self.frameskip = config.model.frameskip
-        self.encoder = _ENCODERS[config.model.encoder](config.model)
+        self.encoder = encoder_class(config.model)(config.model)
         predictor = TokenPredictor if config.model.method == "vlwm" else OneStepPredictor
         self.predictor = predictor(config.model, self.frameskip * action_dim)
         self.guide = None
@@ -92,18 +91,24 @@ class WorldModel(nn.Module):
         return self.to_blocks(low)[0], self.to_blocks(high)[0]
 
     @torch.no_grad()
-    def encode(self, frames: Array) -> Tensor:
+    def encode(self, frames: Frames | Observation) -> Tensor:
         """uint8 frames (..., H, W, 3) of any size to latents (..., D)."""
-        images = _as_tensor(frames)
-        require(
-            images.dtype == torch.uint8 and images.ndim >= 3 and images.shape[-1] == 3 and images.numel(),
-            f"Frames must be uint8 of shape (..., H, W, 3); got {images.dtype} of shape {tuple(images.shape)}.",
-        )
-        size = self.config.model.image_size
-        step = max(1, _PIXELS_PER_PASS.get(self.device.type, 1 << 24) // size**2)
+        observation = Observation.of(frames)
+        require(len(observation.frames) == 1, f"The model has one camera; got {', '.join(observation.frames)}.")
+        (images,) = observation.frames.values()
+        step = max(1, _PIXELS_PER_PASS.get(self.device.type, 1 << 24) // self.encoder.size**2)
         parts = images.reshape(-1, *images.shape[-3:]).split(step)
-        latents = torch.cat([self.encoder(resize(part.to(self.device), size)).float() for part in parts])
-        return latents.reshape(*images.shape[:-3], -1)
+        latents = torch.cat([self.encoder(self.encoder.prepared(part.to(self.device))).float() for part in parts])
+        return latents.reshape(*observation.batch_shape, -1)
+
+    def specialised(self, dtype: torch.dtype) -> "WorldModel":
+        """A frozen copy for planning, with its heavy layers in `dtype`. Latents and actions stay in float32."""
+        model = copy.deepcopy(self).eval().requires_grad_(False)
+        for heavy in filter(None, (model.predictor.blocks, model.guide)):
+            heavy.to(dtype)
+        model.encoder.narrow(dtype)
+        pack_for_inference(model)
+        return model
 
     def predict(self, z_history: Array, actions: Array, past_actions: Array | None = None) -> Tensor:
         """Latents (B, K, D) after each block of `actions` (B, K * frameskip, A), in the task's units.
@@ -112,7 +117,7 @@ class WorldModel(nn.Module):
         LeWM with L > 1 also needs `past_actions` (B, (L - 1) * frameskip, A), taken between those frames.
         """
         self.require_action_statistics()
-        latents = _as_tensor(z_history).to(self.device, torch.float32)
+        latents = as_tensor(z_history, "z_history").to(self.device, torch.float32)
         size = self.config.model.latent_dim
         require(
             latents.ndim == 3 and latents.shape[1] > 0 and latents.shape[2] == size,
@@ -126,7 +131,7 @@ class WorldModel(nn.Module):
         return self.predictor.rollout(Context(latents, past), chunks)(blocks[:, None])[:, 0]
 
     def _checked_blocks(self, name: str, actions: Array, batch: int) -> Tensor:
-        steps = _as_tensor(actions).to(self.device, torch.float32)
+        steps = as_tensor(actions, name).to(self.device, torch.float32)
         require(
             steps.ndim == 3
             and (steps.shape[0], steps.shape[2]) == (batch, self.action_dim)
@@ -142,6 +147,5 @@ def even_chunks(horizon: int, chunk: int) -> tuple[int, ...]:
     return tuple(min(chunk, horizon - done) for done in range(0, horizon, chunk))
 
 
-def _as_tensor(array: Array) -> Tensor:
-    # Torch takes neither flipped views, such as BGR to RGB, nor read-only arrays, such as Pillow's.
-    return array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements=["C", "W"]))
+ModelLike = WorldModel | str | os.PathLike[str]
+"""A loaded model, a run or model folder, a bundled model's name or a hub id."""

@@ -1,60 +1,70 @@
 """Receding-horizon control from images."""
 
 from collections import deque
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vlwm.config import Hardware, Precision, Settings
+from vlwm import checkpoint
+from vlwm.config import Precision, keywords
+from vlwm.config.search import AgentConfig, Seed
 from vlwm.errors import require
-from vlwm.model.world_model import Array, WorldModel
+from vlwm.model.observation import Array
+from vlwm.model.world_model import ModelLike, WorldModel
+from vlwm.planning.costs import Cost
 from vlwm.planning.guided import GuidedPlanner
 from vlwm.planning.paper import PaperPlanner
-from vlwm.planning.planner import Planner
+from vlwm.planning.planner import Planner, Search
+from vlwm.planning.solvers.base import Solver
 from vlwm.runtime.devices import resolve_dtype
 
-PLANNERS = ("p1", "p2", "p3", "guided")
+PLANNERS: dict[str, type[Planner]] = {**dict.fromkeys(("p1", "p2", "p3"), PaperPlanner), "guided": GuidedPlanner}
 
 
 def default_planner(model: WorldModel) -> str:
     return "p1" if model.guide is None else "guided"
 
 
-def search_settings(model: WorldModel, planner: str) -> Settings:
-    return model.config.guided if planner == "guided" else model.config.plan
+def settings_read(model: WorldModel, planner: str, solver: str | Solver | None) -> set[str]:
+    """The names of the settings that have an effect on `planner`."""
+    require(str(planner) in PLANNERS, f"Unknown planner {planner!r}; choose one of {', '.join(PLANNERS)}.")
+    return PLANNERS[planner].reads(Search(planner, model.config, solver))
 
 
 class Agent:
     """Call `act(frame, goal)` once a step. It sees images and its budget, nothing else.
 
-    `settings` override the search that was saved with the model, as in `Agent(model, "p1", chunk=3)`.
-    With `cuda_graphs`, a model on a CUDA device replays each solve as one graph.
+    `solver` and `cost` take a name or an object of your own. `settings` override the search that was saved with the
+    model, as in `Agent(model, "p1", chunk=3)`. With `cuda_graphs`, a CUDA device replays each solve as one graph.
     """
 
     def __init__(
         self,
-        model: WorldModel,
+        model: ModelLike,
         planner: str | None = None,
         seed: int = 0,
         precision: Precision = "auto",
         cuda_graphs: bool = False,
-        **settings: Any,
+        *,
+        solver: str | Solver | None = None,
+        cost: str | Cost | None = None,
+        **settings: Unpack[keywords.Searching],
     ) -> None:
-        name = planner or default_planner(model)
-        require(name in PLANNERS, f"Unknown planner {name!r}; choose one of {', '.join(PLANNERS)}.")
-        require(seed >= 0, f"seed is {seed}; choose 0 or more.")
-        dtype = resolve_dtype(Hardware(precision=precision).precision, model.device)
-        self.model, self.seed = model, seed
-        config = model.config.updated(**settings)
-        unused = settings.keys() - search_settings(model, name).flat()
-        require(not unused, f"Planner {name} has no setting {', '.join(sorted(unused))}; name another planner.")
-        self.planner: Planner
-        if name == "guided":
-            self.planner = GuidedPlanner(model, dtype, cuda_graphs, config.guided)
-        else:
-            self.planner = PaperPlanner(model, dtype, cuda_graphs, name, config.plan)
+        keywords.check(settings, keywords.Searching)
+        self.model, self.seed = checkpoint.load(model), Seed(seed=seed).seed
+        self.model.require_action_statistics()
+        name, running = (
+            planner or default_planner(self.model),
+            AgentConfig(precision=precision, cuda_graphs=cuda_graphs),
+        )
+        idle = settings.keys() - settings_read(self.model, name, solver)
+        require(
+            not idle, f"Planner {name} has no setting {', '.join(sorted(idle))} here; name another planner or solver."
+        )
+        quick = self.model.specialised(resolve_dtype(running.precision, self.model.device))
+        self.planner = PLANNERS[name](quick, Search(name, quick.config.updated(**settings), solver, cost, cuda_graphs))
         self.reset()
 
     def reset(self, budget: int | None = None) -> None:
@@ -80,7 +90,7 @@ class Agent:
             self._steps_left -= 1
         return self._queue.popleft()
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def plan(self, frame: Array, goal: Array) -> np.ndarray:
         """The actions (..., steps, A) that `act` would execute before it plans again."""
         model = self.planner.model

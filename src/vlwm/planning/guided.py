@@ -6,12 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from vlwm.config import GuidedConfig
 from vlwm.errors import VlwmError
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel, even_chunks
-from vlwm.planning.planner import Planner
-from vlwm.planning.solvers.cem import Cost, cheapest
+from vlwm.planning.planner import Planner, Search
+from vlwm.planning.solvers.base import Objective, cheapest
 
 _ELITES, _STEP_SIZE, _SURPRISE_WEIGHT = 4, 0.7, 1 / 3
 
@@ -32,8 +31,15 @@ class GuidedPlanner(Planner):
     paces: tuple[float, ...] = (0.8, 1.0, 1.3)
     """The prior is asked for plans that take these multiples of the deadline."""
 
-    def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, config: GuidedConfig) -> None:
-        super().__init__(model, dtype, cuda_graphs)
+    own_cost = "steps"
+
+    @staticmethod
+    def reads(search: Search) -> set[str]:
+        return set(search.config.guided.flat())
+
+    def __init__(self, model: WorldModel, search: Search) -> None:
+        super().__init__(model, search)
+        config = search.config.guided
         if self.model.guide is None:
             raise VlwmError("This model has no guide; use planner p1, or train with --guide-ratio above 0.")
         self.guide, self.config = self.model.guide, config
@@ -95,7 +101,7 @@ class GuidedPlanner(Planner):
         surprises = -proposals.logits.log_softmax(-1).flatten(1)
         return Candidates(modes, modes, proposals.spreads.flatten(1, 2)[..., None], surprises)
 
-    def _progress_cost(self, latents: Tensor, goals: Tensor, deadlines: Tensor) -> Cost:
+    def _progress_cost(self, latents: Tensor, goals: Tensor, deadlines: Tensor) -> Objective:
         """The mean remaining distance over each prefix of a plan, up to the deadline."""
         rollout = self.predictor.rollout(Context(latents[:, None]), self.chunks)
         counted = torch.arange(self.guide.lookahead, device=goals.device) < deadlines[:, None, None]

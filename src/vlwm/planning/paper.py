@@ -1,4 +1,4 @@
-"""The paper's planners: CEM on the terminal distance (Eq. 2), under schedule P1, P2 or P3."""
+"""The paper's planners: a solver on the terminal distance (Eq. 2), under schedule P1, P2 or P3."""
 
 from collections import defaultdict, deque
 from functools import partial
@@ -8,20 +8,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vlwm.config import PlanConfig
 from vlwm.errors import require
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel, even_chunks
-from vlwm.planning.planner import Planner
+from vlwm.planning.costs import LatentCost, StepsCost
+from vlwm.planning.planner import Planner, Search
 from vlwm.planning.schedules import sample_chunks
-from vlwm.planning.solvers.cem import cem
+from vlwm.planning.solvers import get_solver
 
 _MAX_NOISE_FLOATS = 1 << 28
+_SHOWN_AS_K = {"chunk", "max_chunk"}
 
 
 class PaperPlanner(Planner):
-    def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool, name: str, config: PlanConfig) -> None:
-        super().__init__(model, dtype, cuda_graphs)
+    own_cost = "latent"
+
+    def __init__(self, model: WorldModel, search: Search) -> None:
+        super().__init__(model, search)
+        name, config = search.planner, search.config.plan
+        self.solver = get_solver(search.solver or "cem", config.elites)
+        if not config.bounded:
+            self.bounds = self.bounds[0] - torch.inf, self.bounds[1] + torch.inf
         self.name, self.config, self.bounded = name, config, config.bounded
         limit = model.config.model.longest_jump
         self.longest = (config.chunk if name == "p1" else config.max_chunk) or limit
@@ -37,9 +44,12 @@ class PaperPlanner(Planner):
             np.prod(self.noise_shape) <= _MAX_NOISE_FLOATS,
             f"iterations × candidates × horizon × block size is over the limit of {_MAX_NOISE_FLOATS:,}.",
         )
-        shown_elsewhere = {"chunk", "max_chunk"} | ({"bias"} if name != "p3" else set())
-        changed = config.changes_from(model.config.plan, shown_elsewhere)
-        self.label = f"{name}-k{self.longest}{changed}"
+        self.label = f"{name}-k{self.longest}{search.suffix}{config.changes_from(model.config.plan, _SHOWN_AS_K)}"
+
+    @staticmethod
+    def reads(search: Search) -> set[str]:
+        idle = {"p1": {"max_chunk", "bias"}, "p2": {"chunk", "bias"}, "p3": {"chunk"}}[search.planner]
+        return search.config.plan.flat().keys() - idle - (set() if search.solver in (None, "cem") else {"elites"})
 
     def reset(self, seed: int) -> None:
         self.schedule_rng = np.random.default_rng(seed)
@@ -61,7 +71,7 @@ class PaperPlanner(Planner):
         for chunks, problems in by_schedule.items():
             for part in torch.tensor(problems, device=goals.device).split(step):
                 inputs = (tensor[part] for tensor in (history, taken, goals, plans))
-                plans[part] = self.graphs.call(chunks, partial(self._solve, chunks), *inputs, noise)
+                plans[part] = self.graphs.call(chunks, partial(self.solve, chunks), *inputs, noise)
         self.seen.append((latents, plans[:, :1]))
         executed = config.replan_every or config.horizon
         self.unused = F.pad(plans[:, executed:], (0, 0, 0, executed))
@@ -73,14 +83,15 @@ class PaperPlanner(Planner):
         bias = self.config.bias if self.name == "p3" else 0
         return sample_chunks(self.config.horizon, self.longest, bias, self.schedule_rng)
 
-    def _solve(
+    def solve(
         self, chunks: tuple[int, ...], history: Tensor, taken: Tensor, goals: Tensor, start: Tensor, noise: Tensor
     ) -> Tensor:
-        rollout = self.predictor.rollout(Context(history, taken), chunks, last_only=True)
+        """A pure function of tensors."""
+        last_only = type(self.cost) in (LatentCost, StepsCost)
+        rollout = self.predictor.rollout(Context(history, taken), chunks, last_only=last_only)
         step = self.problems_per_pass(self.config.horizon * len(goals))
 
-        def cost(plans: Tensor) -> Tensor:
-            ends = torch.cat([rollout(part)[:, :, -1] for part in plans.split(step, 1)], 1)
-            return (ends - goals[:, None]).square().sum(-1)
+        def objective(plans: Tensor) -> Tensor:
+            return torch.cat([self.costs(rollout(part), goals, part) for part in plans.split(step, 1)], 1)
 
-        return cem(cost, start, noise, self.config.elites, self.bounds if self.config.bounded else None)
+        return self.solver(objective, start, noise, self.bounds)

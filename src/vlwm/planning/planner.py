@@ -1,32 +1,53 @@
 """What all planners share."""
 
-import copy
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from vlwm.model.encoders.backbone import BackboneEncoder
-from vlwm.model.linear import pack_for_inference
+from vlwm.config import RunConfig
+from vlwm.errors import require
 from vlwm.model.world_model import WorldModel
+from vlwm.planning.costs import Cost, get_cost
 from vlwm.planning.cuda_graph import GraphCache
+from vlwm.planning.solvers.base import Solver
 
 # Activations of one pass: a CPU is quickest while they stay in cache, a GPU once it is full.
 _FLOATS_PER_PASS = {"cpu": 1 << 22}
 
 
+@dataclass(frozen=True)
+class Search:
+    """What a user asks of a planner. A solver or a cost that is None is the planner's own."""
+
+    planner: str
+    config: RunConfig
+    solver: str | Solver | None = None
+    cost: str | Cost | None = None
+    cuda_graphs: bool = False
+
+    @property
+    def suffix(self) -> str:
+        chosen = {"solver": self.solver, "cost": self.cost}
+        return "".join(f"-{k}={v if isinstance(v, str) else type(v).__name__}" for k, v in chosen.items() if v)
+
+
 class Planner(ABC):
     label: str
     """The planner's name and the settings that set it apart."""
+    own_cost: str
     bounded = True
     """Whether plans keep within the data's action range."""
 
-    def __init__(self, model: WorldModel, dtype: torch.dtype, cuda_graphs: bool) -> None:
-        model.require_action_statistics()
-        self.model = specialised(model, dtype)
-        self.predictor = self.model.predictor
-        self.graphs = GraphCache(cuda_graphs and model.device.type == "cuda")
-        self.bounds = model.block_bounds()
+    def __init__(self, model: WorldModel, search: Search) -> None:
+        self.model, self.predictor, self.bounds = model, model.predictor, model.block_bounds()
+        self.cost = get_cost(search.cost or self.own_cost, model)
+        self.graphs = GraphCache(search.cuda_graphs and model.device.type == "cuda")
+
+    @staticmethod
+    @abstractmethod
+    def reads(search: Search) -> set[str]:
+        """The settings that have an effect on this search."""
 
     @abstractmethod
     def reset(self, seed: int) -> None:
@@ -36,19 +57,12 @@ class Planner(ABC):
     def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
         """Normalised blocks (B, R, A) to execute before planning again, from `latents` to `goals` (B, D)."""
 
+    def costs(self, predicted: Tensor, goals: Tensor, plans: Tensor) -> Tensor:
+        costs, shape = self.cost(predicted, goals, self.model.to_actions(plans)), tuple(plans.shape[:2])
+        require(getattr(costs, "shape", None) == shape, f"A cost must return a tensor of shape (B, N), here {shape}.")
+        return costs
+
     def problems_per_pass(self, tokens_per_problem: int) -> int:
         config = self.model.config.model
         widest = max(config.mlp_dim, 3 * config.heads * config.head_dim)
         return max(1, _FLOATS_PER_PASS.get(self.model.device.type, 1 << 28) // (tokens_per_problem * widest))
-
-
-def specialised(model: WorldModel, dtype: torch.dtype) -> WorldModel:
-    """A frozen copy with its heavy layers in `dtype`. Latents and actions stay in float32."""
-    model = copy.deepcopy(model).eval().requires_grad_(False)
-    for heavy in (model.predictor.blocks, model.guide, getattr(model.encoder, "blocks", None)):
-        if heavy is not None:
-            heavy.to(dtype)
-    if isinstance(model.encoder, BackboneEncoder):
-        model.encoder.precision = dtype
-    pack_for_inference(model)
-    return model

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from vlwm.report.figures import colours, quarter_points, verbatim
 from vlwm.report.items import Cell, Plot, Sheet
-from vlwm.report.runs import Names, Rows
+from vlwm.report.run_files import Names, Rows
 from vlwm.report.statistics import Bootstrap, Draws, Estimate
 from vlwm.report.tables import grouped
 

@@ -10,16 +10,15 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from vlwm.errors import require
 from vlwm.report import latents, pictures
 from vlwm.report.export import export as export_sections
 from vlwm.report.figures import learning_figure, success_figure
 from vlwm.report.items import Cell, Item, Plot, Row, Section, Sheet
-from vlwm.report.runs import RunFiles, name_models
+from vlwm.report.run_files import RunFiles, name_models
 from vlwm.report.statistics import paired
 from vlwm.report.tables import Rows, Table, grouped, make_tables
 from vlwm.runs import records
-from vlwm.runtime.files import write_text
+from vlwm.runtime.files import require_ours, write_text
 
 PathLike = str | os.PathLike[str]
 TRIAL_NOTE = (
@@ -30,25 +29,15 @@ TRIAL_NOTE = (
 PAIRED_NOTE = "Points of success gained on identical trials, with the 95% interval and a two-sided test."
 
 
-def write_runs_report(*folders: PathLike, out: PathLike | None = None, export: PathLike | None = None) -> Path:
-    runs = _read(folders)
-    path = Path(out) if out else runs[0].folder / records.REPORT
-    return write_page(", ".join(run.name for run in runs), list(_sections(runs)), path, export)
-
-
-def read_tables(*folders: PathLike) -> list[Table]:
-    runs = _read(folders)
-    return make_tables([outcome for run in runs for outcome in run.outcomes], name_models(runs))
-
-
 def write_page(title: str, sections: Sequence[Section], path: Path, export: PathLike | None) -> Path:
+    require_ours(path, "<title>vlwm", "report of vlwm")
     sections = [section for section in sections if section.items]
     environment = jinja2.Environment(loader=jinja2.PackageLoader("vlwm.report", ""), autoescape=True)
     environment.filters |= {"svg": _svg, "uri": _uri}
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, environment.get_template("page.html").render(title=title, sections=sections))
     if export:
-        export_sections(sections, Path(export))
+        export_sections(sections, Path(export).expanduser())
     return path
 
 
@@ -58,15 +47,7 @@ def settings_sheet(title: str, runs: dict[str, RunFiles]) -> Sheet:
     return Sheet(title, list(runs), rows, folded=True)
 
 
-def _read(folders: Sequence[PathLike]) -> list[RunFiles]:
-    require(folders, "Give at least one run folder to report on.")
-    runs = [RunFiles.read(folder) for folder in {Path(f).resolve(): Path(f) for f in folders}.values()]
-    for run in runs:
-        require(run.metrics or run.models, f"{run.folder} has no {records.OUTCOMES} or {records.METRICS} to report on.")
-    return runs
-
-
-def _sections(runs: Sequence[RunFiles]) -> Iterator[Section]:
+def run_sections(runs: Sequence[RunFiles]) -> Iterator[Section]:
     names = name_models(runs)
     for i, table in enumerate(make_tables([outcome for run in runs for outcome in run.outcomes], names)):
         yield Section(table.title, "" if i else TRIAL_NOTE, _success_items(table))

@@ -9,7 +9,7 @@ from PIL import Image
 
 from vlwm.report.figures import quarter_points, verbatim
 from vlwm.report.items import Animation, Plot, Row
-from vlwm.report.runs import Names, RunFiles
+from vlwm.report.run_files import Names, RunFiles
 from vlwm.report.tables import grouped
 from vlwm.runs import records
 from vlwm.runs.records import Imagined, Outcome

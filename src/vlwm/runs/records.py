@@ -1,16 +1,14 @@
-"""The files of a run folder, and the row that every score is derived from."""
+"""The names of a run folder's files, and the rows that every score is derived from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
-from vlwm.errors import VlwmError, require
-from vlwm.runtime.files import read_json, read_rows, replacing, write_rows
+from vlwm.errors import require
+from vlwm.runtime.files import read_json
 
-RUN_FORMAT = 1
 CONFIG = "config.json"
 METRICS = "metrics.jsonl"
 MODEL = "model"
@@ -23,6 +21,7 @@ DECODER = "decoder.safetensors"
 IMAGINED = "imagined.npz"
 ANIMATIONS = "animations"
 REPORT = "report.html"
+EXPORT = "export"
 STUDY = "study.json"
 STEPS = "steps.jsonl"
 
@@ -96,48 +95,12 @@ class Imagined:
     """That goal's column and row."""
 
 
-def write_imagined(folder: Path, imagined: Imagined) -> None:
-    with replacing(folder / IMAGINED) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, **{name: value for name, value in vars(imagined).items() if value is not None})
-
-
-def read_imagined(folder: Path) -> Imagined | None:
-    if not (folder / IMAGINED).exists():
-        return None
-    try:
-        with np.load(folder / IMAGINED) as file:
-            return Imagined(**{name: array if array.ndim else array.item() for name, array in file.items()})
-    except (BadZipFile, EOFError, ValueError, TypeError):
-        raise VlwmError(f"{folder / IMAGINED} is damaged; run vlwm imagine again.") from None
-
-
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """A run's or a study's description."""
     found = read_json(path)
     require(isinstance(found, dict) and {"format", "settings"} <= found.keys(), f"{path} is not from vlwm.")
     require(found["format"] <= newest, f"{path} has format {found['format']}; this vlwm reads up to {newest}.")
     return found
-
-
-def read_run(folder: Path) -> dict[str, Any]:
-    return read_versioned(folder / CONFIG, RUN_FORMAT)
-
-
-def is_run(folder: Path) -> bool:
-    return (folder / CONFIG).is_file() and (folder / MODEL).is_dir()
-
-
-def read_outcomes(folder: Path) -> list[Outcome]:
-    """An archived run may hold its rows gzipped."""
-    path = folder / OUTCOMES
-    try:
-        return [Outcome(**row) for row in read_rows(path if path.exists() else folder / f"{OUTCOMES}.gz")]
-    except TypeError as error:
-        raise VlwmError(f"{folder / OUTCOMES} has a row that is not an outcome: {error}.") from None
-
-
-def write_outcomes(folder: Path, outcomes: list[Outcome]) -> None:
-    write_rows(folder / OUTCOMES, map(asdict, outcomes))
 
 
 def animation_name(outcome: Outcome) -> str:

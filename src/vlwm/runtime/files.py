@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from vlwm.errors import VlwmError
+from vlwm.errors import VlwmError, require
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -101,10 +101,18 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
     return [_parse(line, f"{path}, line {n},") for n, line in enumerate(lines, 1) if line.strip()]
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """How two sets of settings differ, for a message; empty if they do not."""
-    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    return "; ".join(f"{key} was {old.get(key)}, is now {new.get(key)}" for key in changed)
+def require_same(place: Path, kind: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Work goes on in `place` only under the settings that began it."""
+    changed = [f"{k} was {old.get(k)}, is now {new.get(k)}" for k in {**old, **new} if old.get(k) != new.get(k)]
+    require(not changed, f"{place} holds a different {kind} ({'; '.join(changed)}); choose another --out.")
+
+
+def require_ours(path: Path, mark: str, kind: str) -> None:
+    """An output replaces only an earlier one, which has `mark` near its start."""
+    require(not path.is_dir(), f"{path} is a folder; give --out the name of a file.")
+    if path.exists():
+        with path.open("rb") as file:
+            require(mark.encode() in file.read(512), f"{path} exists, and is no {kind}; choose another --out.")
 
 
 def _parse(text: bytes, where: str) -> Any:

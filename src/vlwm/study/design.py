@@ -40,7 +40,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Run:
+class Training:
     task: str
     variant: str
     seed: int
@@ -53,7 +53,7 @@ class Run:
         return f"{self.task}/{self.variant}-{self.seed}"
 
 
-def list_runs(scale: Scale, tasks: Collection[str], parts: Collection[str]) -> list[Run]:
+def list_runs(scale: Scale, tasks: Collection[str], parts: Collection[str]) -> list[Training]:
     """First seeds come first, so that a study stopped early has every table, on fewer seeds."""
     runs = []
     for task in tasks:
@@ -71,7 +71,7 @@ def list_runs(scale: Scale, tasks: Collection[str], parts: Collection[str]) -> l
                         "seed": seed,
                     }
                     config = get_preset(scale.preset).updated(**settings)
-                    runs.append(Run(task, variant, seed, config, own.data, (Step("train"), *steps)))
+                    runs.append(Training(task, variant, seed, config, own.data, (Step("train"), *steps)))
     return sorted(runs, key=lambda run: run.seed > 0)
 
 

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from vlwm.config import Hardware, StudyConfig
-from vlwm.config.presets import default_preset
+from vlwm.config import Hardware, RunConfig, StudyConfig, keywords
 from vlwm.config.study import FORMAT, PARTS
 from vlwm.datasets.collection import collect
 from vlwm.errors import TrainingFailed, VlwmError, require
@@ -18,14 +17,14 @@ from vlwm.evaluation.drift import drift
 from vlwm.evaluation.imagination import imagine
 from vlwm.evaluation.probing import probe
 from vlwm.model.world_model import WorldModel
-from vlwm.report.study.page import EXPORT, write_report
+from vlwm.report.writing import write_report
 from vlwm.runs import records
+from vlwm.runs.run import Run
 from vlwm.runtime.console import ProgressBar, note
 from vlwm.runtime.devices import resolve_device
-from vlwm.runtime.files import differences, exclusive, read_json, read_rows, write_json, write_rows
+from vlwm.runtime.files import exclusive, read_rows, require_same, write_json, write_rows
 from vlwm.runtime.workers import own_cores, worker_pool
-from vlwm.study.design import Run, Step, list_runs
-from vlwm.study.estimate import describe_work
+from vlwm.study.design import Step, Training, list_runs
 from vlwm.study.scales import Episodes, Scale, get_scale
 from vlwm.tasks import get_task
 from vlwm.training import train
@@ -44,38 +43,37 @@ def reproduce(
     out: str | os.PathLike[str] = "runs/study",
     preset: str | None = None,
     *,
-    parts: Sequence[str] = (),
-    tasks: Sequence[str] = (),
     demos: str | os.PathLike[str] | None = None,
-    **settings: Any,
+    **settings: Unpack[keywords.Reproducing],
 ) -> Path | None:
     """Run the paper's study, or some `parts` and `tasks` of it, and return its report. The same call resumes.
 
-    `settings` are those of `StudyConfig` and `Hardware`, and any that should change every model.
+    A model's setting changes every model.
     """
-    config, hardware = StudyConfig.taken_from(settings), Hardware.taken_from(settings)
-    device, folder = resolve_device(hardware.device), Path(out)
-    scale = get_scale(preset or default_preset(device.type)).resized(seeds=config.seeds, trials=config.trials)
-    runs = _chosen_runs(replace(scale, overrides=settings), tasks, parts)
-    identity = {"preset": scale.preset, "trials": config.trials, **settings}
+    keywords.check(settings, keywords.Reproducing)
+    config, hardware, overrides = StudyConfig.of(settings), Hardware.of(settings), RunConfig.given(settings)
+    device, folder = resolve_device(hardware.device), Path(out).expanduser()
+    scale = get_scale(preset or "cpu").resized(seeds=config.seeds, trials=config.trials)
+    runs = _chosen_runs(replace(scale, overrides=overrides), config.tasks, config.parts)
+    identity = {"preset": scale.preset, "trials": config.trials, **overrides}
     if any(episodes.replays for run in runs for episodes in run.data):
         identity["demos"] = demos is not None
     identity = _joined_with_earlier(folder, identity)
     runs = [left for run in runs if (left := _remaining(run, folder)).steps]
     workers = min(len(runs), config.workers or (own_cores() if device.type == "cpu" else _WORKERS_ON_A_GPU))
     _require_libraries(runs)
-    if runs and (config.estimate or config.dry_run):
-        note(describe_work(runs, folder, hardware, workers))
+    steps = [step.kind for run in runs for step in run.steps]
+    note(f"Left to do: {steps.count('train')} trainings and {len(steps) - steps.count('train')} measurements.")
     if config.dry_run:
         return None
-    with exclusive(folder, EXPORT):
+    with exclusive(folder, records.EXPORT):
         write_json(folder / records.STUDY, {"format": FORMAT, "settings": identity})
         if runs:
             _run_all(runs, folder, scale.preset, demos, hardware, workers)
         return write_report(folder)
 
 
-def _chosen_runs(scale: Scale, tasks: Sequence[str], parts: Sequence[str]) -> list[Run]:
+def _chosen_runs(scale: Scale, tasks: Sequence[str], parts: Sequence[str]) -> list[Training]:
     for kind, given, known in (("task", tasks, scale.tasks), ("part", parts, PARTS)):
         for name in given:
             require(name in known, f"Unknown {kind} {name!r}; choose among {', '.join(known)}.")
@@ -86,7 +84,7 @@ def _chosen_runs(scale: Scale, tasks: Sequence[str], parts: Sequence[str]) -> li
     return runs
 
 
-def _require_libraries(runs: list[Run]) -> None:
+def _require_libraries(runs: list[Training]) -> None:
     """Now, and not hours from now."""
     try:
         for run in runs:
@@ -106,17 +104,14 @@ def _joined_with_earlier(folder: Path, identity: dict[str, Any]) -> dict[str, An
         return identity
     earlier = records.read_versioned(folder / records.STUDY, FORMAT)["settings"]
     demos = {key: value for key, value in (identity | earlier).items() if key == "demos"}
-    changed = differences(demos | earlier, demos | identity)
-    require(not changed, f"{folder} holds a different study ({changed}); choose another --out.")
+    require_same(folder, "study", demos | earlier, demos | identity)
     return demos | identity
 
 
-def _remaining(run: Run, study: Path) -> Run:
+def _remaining(run: Training, study: Path) -> Training:
     folder = study / run.name
-    if (folder / records.CONFIG).exists():
-        saved = read_json(folder / records.CONFIG)["settings"]
-        changed = differences(saved, run.config.flat() | dict.fromkeys(run.config.flat().keys() - saved.keys()))
-        require(not changed, f"{folder} was trained with other settings ({changed}); choose another --out.")
+    if begun := Run(folder).begun:  # the study's own settings are checked once, for all its runs
+        run = replace(run, config=RunConfig.of(begun["settings"]))
     log = read_rows(folder / records.STEPS)
     if any("failure" in row for row in log):
         return replace(run, steps=())
@@ -127,7 +122,12 @@ def _remaining(run: Run, study: Path) -> Run:
 
 
 def _run_all(
-    runs: list[Run], folder: Path, preset: str, demos: str | os.PathLike[str] | None, hardware: Hardware, workers: int
+    runs: list[Training],
+    folder: Path,
+    preset: str,
+    demos: str | os.PathLike[str] | None,
+    hardware: Hardware,
+    workers: int,
 ) -> None:
     paths: dict[str, Path] = {}
 
@@ -153,7 +153,7 @@ def _run_all(
                 bar.update(line, completed=total - sum(len(_remaining(run, folder).steps) for run in runs))
 
 
-def _carry_out(run: Run, data: list[Path], folder: Path, preset: str, hardware: Hardware) -> None:
+def _carry_out(run: Training, data: list[Path], folder: Path, preset: str, hardware: Hardware) -> None:
     for step in run.steps:
         began, row = time.monotonic(), {"step": step.name}
         try:
@@ -166,7 +166,7 @@ def _carry_out(run: Run, data: list[Path], folder: Path, preset: str, hardware: 
             return
 
 
-def _take(step: Step, run: Run, data: list[Path], folder: Path, preset: str, hardware: Hardware) -> None:
+def _take(step: Step, run: Training, data: list[Path], folder: Path, preset: str, hardware: Hardware) -> None:
     if step.kind == "train":
         train(data, folder, preset, **run.config.flat(), **hardware.flat())
     elif step.kind == "evaluate":

@@ -11,11 +11,11 @@ from vlwm.data.corpus import Batch, Segments
 from vlwm.errors import TrainingFailed, require
 from vlwm.model.lewm import OneStepPredictor
 from vlwm.model.predictor import TokenPredictor
+from vlwm.model.stage import Stage
 from vlwm.model.world_model import WorldModel
 from vlwm.runtime import distributed
 from vlwm.training.inputs import Inputs
 from vlwm.training.latents import LatentTable
-from vlwm.training.loop import Stage
 from vlwm.training.prediction import curriculum_stage, jump_errors, masked_errors, step_errors
 from vlwm.training.sigreg import effective_rank, sigreg
 
@@ -30,7 +30,8 @@ class DynamicsStage(Stage):
         self, model: WorldModel, train: Segments, validation: Segments, inputs: Inputs, frozen: LatentTable | None
     ) -> None:
         """With the latents of a `frozen` encoder, only the predictor learns."""
-        super().__init__(model)
+        super().__init__(model.config.optim)
+        self.model = model
         self.train, self.objective, self.inputs, self.frozen = train, model.config.objective, inputs, frozen
         self.validation_batch = validation.batch(
             validation.sample(0, min(2 * self.optim.batch_size, len(validation)), seed=0)
@@ -47,7 +48,8 @@ class DynamicsStage(Stage):
         self.ahead: dict[int, Future[tuple[Batch, Tensor]]] = {}
 
     def begin(self) -> None:
-        self.inputs.calibrate()
+        if not self.frozen:
+            self.model.encoder.calibrate(self.inputs.sample())
         if self.averages:
             self.helpers.load_state_dict(self.model.encoder.state_dict())
 

@@ -9,12 +9,29 @@ from torch import Tensor
 
 from vlwm.data.corpus import Segments
 from vlwm.model.encoders.backbone import BackboneEncoder
-from vlwm.model.encoders.base import ConvEncoder
 from vlwm.model.world_model import WorldModel
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar
 
 _CALIBRATION_FRAMES = 2048
+
+
+class CameraEpisodes:
+    """`Episodes` for an encoder's own stages."""
+
+    def __init__(self, model: WorldModel, segments: Segments) -> None:
+        self.model, self.segments, self.frameskip = model, segments, segments.frameskip
+        self.frame_rows, self.block_starts = segments.frame_rows, segments.block_starts()
+        self.first_rows = np.intersect1d(segments.corpus.offsets, segments.frame_rows)
+
+    def frames(self, rows: np.ndarray) -> Tensor:
+        return self.segments.corpus.frames(rows)
+
+    def blocks(self, rows: np.ndarray, count: int) -> Tensor:
+        return self.model.to_blocks(self.segments.actions_from(rows, count))
+
+    def last_rows(self, rows: np.ndarray) -> np.ndarray:
+        return self.segments.last_rows(rows)
 
 
 class Inputs:
@@ -29,12 +46,7 @@ class Inputs:
     def latents(self, rows: np.ndarray) -> Tensor:
         return self.model.encode(self[rows])
 
-    def calibrate(self) -> None:
-        """Fit whatever the encoder takes from the data before it learns."""
-        if isinstance(self.model.encoder, ConvEncoder):
-            self.model.encoder.calibrate(self._sample())
-
-    def _sample(self) -> Tensor:
+    def sample(self) -> Tensor:
         count = min(_CALIBRATION_FRAMES, 4 * self.frames_per_pass)
         return self[self.train_rows[:: -(-len(self.train_rows) // count)]]
 
@@ -48,7 +60,7 @@ class CachedFeatures(Inputs):
         super().__init__(model, train, validation)
         assert isinstance(model.encoder, BackboneEncoder)
         self.encoder, self.path = model.encoder, path
-        self.encoder.precision = dtype
+        self.encoder.narrow(dtype)
         self.width = len(self.encoder.feature_mean)
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
@@ -57,12 +69,6 @@ class CachedFeatures(Inputs):
     @torch.no_grad()
     def latents(self, rows: np.ndarray) -> Tensor:
         return self.encoder(self[rows])
-
-    def calibrate(self) -> None:
-        """Most of a feature is the unchanging scene, which would drown what moves."""
-        std, mean = torch.std_mean(self._sample(), 0)
-        self.encoder.feature_mean.copy_(mean)
-        self.encoder.feature_std.copy_((std + 0.1 * std.mean()).clamp(min=1e-6))
 
     @cached_property
     def table(self) -> np.ndarray:

@@ -4,18 +4,17 @@ import io
 import math
 import pickle
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlwm.config import OptimConfig
+from vlwm.checkpoint import migrations
 from vlwm.errors import TrainingFailed, VlwmError, require
+from vlwm.model.stage import Stage
 from vlwm.model.world_model import WorldModel
 from vlwm.runs import records
 from vlwm.runtime import distributed
@@ -26,44 +25,6 @@ from vlwm.training.optimiser import Optimiser, learning_rate
 
 REPORTS_PER_STAGE = 20
 SECONDS_BETWEEN_SAVES = 20
-
-
-class Stage(ABC):
-    """One objective, and the part of the model that it trains."""
-
-    name: str
-    steps: int
-    trained: nn.Module
-    helpers = nn.Module()
-    """State that resumption needs but the model does not keep."""
-    full_precision = False
-    shards = False
-    """Whether each rank takes a share of the batch. If not, all ranks repeat the same cheap update."""
-
-    def __init__(self, model: WorldModel) -> None:
-        self.model = model
-        self.optim: OptimConfig = model.config.optim
-
-    def seed(self, *keys: int) -> int:
-        entropy = [self.optim.seed, *keys, *self.name.encode()]
-        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
-
-    def begin(self) -> None:  # noqa: B027
-        """Runs before the first update."""
-
-    def finish(self) -> None:  # noqa: B027
-        """Runs after the last update."""
-
-    @abstractmethod
-    def losses(self, update: int) -> dict[str, Tensor]:
-        """`loss`, to be minimised, and any parts of it worth recording. `update` counts from 1."""
-
-    def after_update(self, update: int) -> None:  # noqa: B027
-        """Runs once the weights have moved."""
-
-    @abstractmethod
-    def validate(self, update: int) -> dict[str, Any]:
-        """Measures on validation episodes."""
 
 
 class _Losses(nn.Module):
@@ -87,7 +48,7 @@ class Trainer:
         if saved:
             self.model.load_state_dict(saved["model"])
             self.metrics = saved["metrics"]
-            self.norms = list(torch.tensor(saved.get("norms", []), device=self.model.device))
+            self.norms = list(torch.tensor(saved["norms"], device=self.model.device))
             note(f"Resuming the {saved['stage']} stage after update {saved['update']}.")
         for stage in stages[names.index(saved["stage"]) if saved else 0 :]:
             try:
@@ -197,7 +158,8 @@ class Trainer:
     def _load(self) -> dict[str, Any] | None:
         path = self.folder / records.RESUME
         try:
-            return torch.load(path, "cpu", weights_only=True) if path.exists() else None
+            saved = torch.load(path, "cpu", weights_only=True) if path.exists() else None
+            return saved and migrations.progress(saved, self.model.config)
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
             raise VlwmError(f"{path} is damaged; delete it to train from the start.") from None
 

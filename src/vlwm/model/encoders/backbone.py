@@ -19,16 +19,17 @@ from vlwm.runtime.files import read_json
 _GRID, _HIDDEN = 4, 256
 
 
-class BackboneEncoder(Encoder):
+class BackboneEncoder(Encoder, name="backbone"):
     """The network's weights are not saved with the model. A checksum of them is."""
 
+    own_settings = frozenset({"backbone"})
     feature_mean: Tensor
     feature_std: Tensor
     checksum: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         network = _network(config.backbone, torch.device("cpu"))
-        super().__init__(_statistics(config.backbone))
+        super().__init__(config, _statistics(config.backbone))
         self.name = config.backbone
         self.precision: torch.dtype | None = None
         """That in which the network runs; by default the quickest that the device has."""
@@ -47,6 +48,15 @@ class BackboneEncoder(Encoder):
         """Latents of uint8 frames, or of their cached `features`."""
         features = self.features(inputs) if inputs.dtype == torch.uint8 else inputs
         return self.head((features - self.feature_mean) / self.feature_std)
+
+    def calibrate(self, inputs: Tensor) -> None:
+        """Most of a feature is the unchanging scene, which would drown what moves."""
+        std, mean = torch.std_mean(inputs, 0)
+        self.feature_mean.copy_(mean)
+        self.feature_std.copy_((std + 0.1 * std.mean()).clamp(min=1e-6))
+
+    def narrow(self, dtype: torch.dtype) -> None:
+        self.precision = dtype
 
     @torch.no_grad()
     def features(self, frames: Tensor) -> Tensor:

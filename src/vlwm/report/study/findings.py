@@ -7,7 +7,7 @@ import numpy as np
 
 from vlwm.config.study import BEST, BUDGET, CHOSEN, FORMAT, OFFSETS, PAPER_PLANNERS, VARIANTS
 from vlwm.errors import require
-from vlwm.report.runs import Names, RunFiles
+from vlwm.report.run_files import Names, RunFiles
 from vlwm.report.statistics import Bootstrap, Draws
 from vlwm.report.tables import grouped
 from vlwm.runs import records

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from vlwm.config.study import BUDGET, METHODS, OFFSETS, ONE_STEP, VARIANTS
 from vlwm.report import latents, pictures
 from vlwm.report.items import Animation, Cell, Item, Plot, Row, Section, Sheet
-from vlwm.report.page import TRIAL_NOTE, PathLike, settings_sheet, write_page, write_runs_report
+from vlwm.report.page import TRIAL_NOTE, settings_sheet
 from vlwm.report.study import claims
 from vlwm.report.study.findings import METHOD_NAMES, TASKS, Findings, Missing
 from vlwm.report.study.plots import success_plot, training_plot
 from vlwm.report.study.sheets import Tables
-from vlwm.runs import records
 
-EXPORT = "export"
 _WATCHED = {"vlwm": ("p1-k5", "guided"), "lewm": (ONE_STEP,)}
 _CURRICULUM_NOTE = (
     "Success is the best of the five planners in each cell, as in the paper. The gradient norm is the median before "
@@ -24,24 +21,7 @@ _CURRICULUM_NOTE = (
 _BACKBONE_NOTE = "A head and the predictor learn on a frozen network's cached features. Trials are from fresh episodes."
 
 
-def is_study(*folders: PathLike) -> bool:
-    return len(folders) == 1 and Path(folders[0], records.STUDY).exists()
-
-
-def write_report(*folders: PathLike, out: PathLike | None = None, export: PathLike | None = None) -> Path:
-    """Write the page of one run, several, or a study; by default as `report.html` in the first folder.
-
-    Its tables and figures also go to the folder `export`, if given. A study's always go to its own.
-    """
-    if not is_study(*folders):
-        return write_runs_report(*folders, out=out, export=export)
-    folder = Path(folders[0])
-    findings = Findings(folder)
-    title = f"the paper's study at the {findings.settings['preset']} preset"
-    return write_page(title, list(_sections(findings)), Path(out or folder / records.REPORT), export or folder / EXPORT)
-
-
-def _sections(findings: Findings) -> Iterator[Section]:
+def study_sections(findings: Findings) -> Iterator[Section]:
     tables, tasks = Tables(findings), findings.tasks
 
     def plots(draw: Callable[[Findings, str], Plot]) -> list[Item]:

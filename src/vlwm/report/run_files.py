@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vlwm.config import RunConfig
 from vlwm.runs import records
 from vlwm.runs.records import Imagined, Outcome
+from vlwm.runs.run import Run
 from vlwm.runtime.files import read_rows
 
 Rows = list[dict[str, Any]]
@@ -27,15 +27,11 @@ class RunFiles:
 
     @classmethod
     def read(cls, folder: Path) -> "RunFiles":
-        settings = {}
-        if (folder / records.CONFIG).exists():
-            config = records.read_run(folder)
-            data = " ".join(item["fingerprint"] for item in config["data"])
-            settings = RunConfig().flat() | config["settings"] | {"data": data}
+        run, settings = Run(folder), {}
+        if config := run.description:
+            settings = config["settings"] | {"data": " ".join(item["fingerprint"] for item in config["data"])}
         metrics, probes, drift = (read_rows(folder / name) for name in (records.METRICS, records.PROBES, records.DRIFT))
-        return cls(
-            folder, settings, metrics, records.read_outcomes(folder), probes, drift, records.read_imagined(folder)
-        )
+        return cls(folder, settings, metrics, run.outcomes(), probes, drift, run.imagined())
 
     @property
     def name(self) -> str:
