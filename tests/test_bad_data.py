@@ -99,7 +99,7 @@ def test_missing_videos_and_chunks(make, format, part, cause):
 
 
 def test_a_lost_chunk_of_actions_is_not_read_as_zeros(tmp_path):
-    source = write_zarr(tmp_path / "a", {"img": np.ones((400, 8, 8, 3), np.uint8), "ep_len": np.full(4, 100)})
+    source = write_zarr(tmp_path / "a", {"img": np.full((400, 8, 8, 3), 99, np.uint8), "ep_len": np.full(4, 100)})
     zarr.open_group(source).create_array("data/action", data=np.ones((400, 2)), chunks=(150, 2))
     assert len(vlwm.open_dataset(source)) == 4
     (source / "data/action/1.0").unlink()
@@ -109,7 +109,7 @@ def test_a_lost_chunk_of_actions_is_not_read_as_zeros(tmp_path):
 def test_a_video_shorter_than_its_episode(make):
     source = make("v2-h264")
     shutil.copy(*(next(source.glob(f"videos/*/*top/*{i}.mp4")) for i in (2, 1)))
-    refusal(source).match("frame 22 of episode 1 should be frame 22 of .*1.mp4, which has no such frame")
+    refusal(source).match("episode 1 is in .*1.mp4, which has 9 frames for the episode's 23 rows")
 
 
 @pytest.mark.parametrize("format", ["hdf5", "npz", "npy files", "arrays", "zarr 2"])
@@ -185,7 +185,7 @@ def test_mixed_image_sizes(make, tmp_path):
         "observation.images.top",
         lambda cells: [c | {"bytes": pictures[50]} for c in cells],
     )
-    refusal(source).match("frame 0 of episode 3 is 96 × 32 px, but the first is 96 × 64")
+    refusal(source).match("frame 0 of episode 3 is 96 × 32 px, but others are 96 × 64")
 
 
 def test_ragged_actions(make):

@@ -87,7 +87,7 @@ def test_cached_streamed_and_drawn_frames_agree(tworoom, cache_bytes, draw):
     for rows in np.random.default_rng(0).integers(len(tworoom.actions), size=(3, 50)):
         gaps = corpus.frames(rows).int() - resize(tworoom.frames(rows), 16)
         assert gaps.abs().max() <= draw
-    assert corpus.caches[0].cache.nbytes <= cache_bytes
+    assert corpus.caches[0][0].cache.nbytes <= cache_bytes
 
 
 @given(st.integers(2, 30), st.integers(1, 7), st.integers(0, 50))
@@ -142,5 +142,5 @@ def test_a_damaged_chunk_is_named(reference_files, tmp_path):
     with h5py.File(path, "r+") as file:
         chunk = file["pixels"].id.read_direct_chunk((100, 0, 0, 0))[1]
         file["pixels"].id.write_direct_chunk((100, 0, 0, 0), chunk[:16] + b"\xff" * (len(chunk) - 16))
-    with pytest.raises(VlwmError, match="'pixels', frame 0 of episode 1 is damaged"):
+    with pytest.raises(VlwmError, match=r"'pixels', frame 100 of episode 0 is damaged.*likewise 1"):
         _ = vlwm.open_dataset(path)[1].frames

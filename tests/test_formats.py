@@ -131,12 +131,10 @@ def test_episodes_stacked_along_a_first_axis(actions, lengths, tmp_path):
 
 
 def test_a_doubt_about_cameras_or_actions_lists_the_choices(lerobot, tmp_path):
-    with pytest.raises(VlwmError, match=f"--camera: {CAMERAS[0]}, {CAMERAS[1]}"):
-        vlwm.open_dataset(lerobot / "v3-av1")
     with pytest.raises(VlwmError, match=f"no camera 'side'; it has: {CAMERAS[0]}"):
-        vlwm.open_dataset(lerobot / "v3-av1", camera="side")
+        vlwm.open_dataset(lerobot / "v3-av1", camera=["top", "side"])
     path = write_hdf5(tmp_path / "a.h5", {"obs/rgb": flat()["pixels"], "command": flat()["action"]})
-    with pytest.raises(VlwmError, match="--action-column, one of: command"):
+    with pytest.raises(VlwmError, match="--action-column, one or several of: command"):
         vlwm.open_dataset(path)
     assert_holds_the_episodes(vlwm.open_dataset(path, action_column="command"))
 
@@ -212,7 +210,7 @@ def test_convert_shrinks_draws_and_never_overwrites(tworoom, tmp_path, monkeypat
     with pytest.raises(VlwmError, match="not from vlwm collect or convert"):
         vlwm.convert(source, write_npz(tmp_path / "mine.npz", flat()))
     states = vlwm.collect("tworoom", tmp_path / "states.h5", episodes=3, image_size=32, frames="none")
-    with pytest.raises(VlwmError, match="other settings"):
+    with pytest.raises(VlwmError, match="a different dataset"):
         vlwm.convert(source, states)
     drawn = vlwm.open_dataset(vlwm.convert(states, tmp_path / "drawn.h5"))
     assert drawn.stored and drawn.task == "tworoom"

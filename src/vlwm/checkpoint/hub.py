@@ -18,7 +18,7 @@ def is_id(name: str) -> bool:
 
 def download(repository: str, if_missing: str) -> Path:
     """The cached folder of a vlwm or a LeWM model. No other file of the repository is fetched."""
-    with _client(f"{if_missing} As a hub id") as hub:
+    with client(f"{if_missing} As a hub id") as hub:
         for description, weights in ((native.DESCRIPTION, native.WEIGHTS), (lewm.CONFIG, lewm.WEIGHTS)):
             try:
                 folder = Path(hub.hf_hub_download(repository, description)).parent
@@ -33,7 +33,7 @@ def download(repository: str, if_missing: str) -> Path:
 
 def upload(folder: Path, repository: str, public: bool, overwrite: bool) -> str:
     """As one commit. Returns the repository's address."""
-    with _client(f"Cannot upload to {repository}") as hub:
+    with client(f"Cannot upload to {repository}") as hub:
         api = hub.HfApi()
         address = api.create_repo(repository, private=not public, exist_ok=True)
         if not overwrite:
@@ -48,7 +48,7 @@ def upload(folder: Path, repository: str, public: bool, overwrite: bool) -> str:
 
 
 @contextmanager
-def _client(context: str) -> Iterator[Any]:
+def client(context: str) -> Iterator[Any]:
     try:
         yield optional_import("huggingface_hub", "hub")
     except Exception as error:  # the client's errors share no class with those of its HTTP library

@@ -26,6 +26,7 @@ def progress(saved: dict[str, Any], config: RunConfig) -> dict[str, Any]:
 def run(description: dict[str, Any]) -> dict[str, Any]:
     """Run 1 did not say which settings were typed, shuffled its split, and may lack marks of its data."""
     data = [{"frames": None, "reading": {}} | entry for entry in description["data"]]
+    data = [entry | {"reading": {"state": "none"} | entry["reading"]} for entry in data]
     settings = RunConfig().flat() | description["settings"]
     return (
         {"typed": None, "shuffled_split": description["format"] == 1}

@@ -1,6 +1,8 @@
 """Each command's operands, and what it prints. Its flags are the settings that its function takes as keywords."""
 
 import json
+import os
+import tempfile
 from pathlib import Path
 from typing import Annotated, Literal, Unpack
 
@@ -189,9 +191,11 @@ def inspect(
 
     Args:
         path: A dataset in any format, or a model.
-        out: The contact sheet, a PNG; by default runs/inspect-NAME.png.
+        out: The contact sheet, a PNG; by default runs/inspect-NAME.png, or a temporary file if that is read-only.
     """
-    facts = vlwm.inspect(path, out=out or Path("runs") / f"inspect-{Path(path).resolve().stem}.png", **settings)
+    writable = os.access("runs" if Path("runs").exists() else ".", os.W_OK)
+    out = out or Path("runs" if writable else tempfile.mkdtemp()) / f"inspect-{Path(path).resolve().stem}.png"
+    facts = vlwm.inspect(path, out=out, **settings)
     for name, fact in facts.items():
         print(printable(f"{name:<{max(map(len, facts))}}  {fact}"))
 

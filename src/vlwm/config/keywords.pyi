@@ -9,8 +9,10 @@ SECTIONS: dict[Any, tuple[type[Settings], ...]]
 def check(settings: Mapping[str, Any], keywords: Any) -> None: ...
 
 class _ReadConfig(TypedDict, total=False):
-    camera: str
-    action_column: str
+    camera: str | Sequence[str]
+    action_column: str | Sequence[str]
+    state: str | Sequence[str]
+    skip_broken: bool
 
 class _CollectConfig(TypedDict, total=False):
     episodes: int

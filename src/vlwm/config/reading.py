@@ -4,10 +4,21 @@ from dataclasses import dataclass
 
 from vlwm.config.settings import Settings, setting
 
+NO_STATE = ("none",)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadConfig(Settings):
-    """Which columns of a dataset to read, where it leaves a doubt."""
+    """Which columns and episodes of a dataset to read. A single name may be given as a string."""
 
-    camera: str = setting("", "The column of frames, or the end of its name; needed if there are several.")
-    action_column: str = setting("", "The column of actions, if it is not called action or actions.")
+    camera: tuple[str, ...] = setting((), "Columns of frames, or the ends of their names; by default all in colour.")
+    action_column: tuple[str, ...] = setting((), "The column of actions, or several to join, if not action or actions.")
+    state: tuple[str, ...] = setting(
+        (), "The column of the robot's own state, or several, or none; by default observation.state or ALOHA's qpos."
+    )
+    skip_broken: bool = setting(False, "Leave out, and list, the episodes that cannot be read.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("camera", "action_column", "state"):  # an empty name leaves the choice open
+            object.__setattr__(self, name, tuple(filter(None, getattr(self, name))))

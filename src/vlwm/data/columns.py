@@ -1,8 +1,9 @@
 """Arrays that stay in their files until they are read, and what to say when reading fails."""
 
 import math
+import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -70,6 +71,19 @@ def reading(what: str) -> Iterator[None]:
 def first_line(error: Exception) -> str:
     text = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip() or type(error).__name__
     return text.splitlines()[0][:200]
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """For a message, which stays short however many there are."""
+    shown = [str(name)[:100] for name in names]
+    return (", ".join(shown[:most]) or "none") + f" and {len(shown) - most:,} more" * (len(shown) > most)
+
+
+def matching(names: Collection[str], wanted: str, separators: str = "/._") -> list[str]:
+    """The name itself, or else those that end in it, in any case."""
+    ending = re.compile(f"(^|[{separators}]){re.escape(wanted.lstrip('/'))}$", re.IGNORECASE)
+    found = [wanted] if wanted in names else [name for name in names if ending.search(name)]
+    return [name for name in found if not name.startswith("next")] or found  # robomimic keeps each twice
 
 
 def require_loadable(column: Column, name: str, where: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vlwm.data.alignment import aligned
 from vlwm.data.dataset import Dataset
 from vlwm.data.frame_cache import FrameCache
 from vlwm.data.split import episode_keys
@@ -25,27 +26,35 @@ class Corpus:
         once: bool = False,
     ) -> None:
         """If frames are mostly read `once`, only those of formats that are slow to seek in are cached."""
-        widths = {dataset.name: dataset.actions.shape[1] for dataset in datasets}
-        require(len(set(widths.values())) == 1, f"The datasets differ in the size of an action: {widths}.")
-        self.size, self.device = size, device
-        limits = [0 if once and d.stored and d.stored.quick else cache_bytes // len(datasets) for d in datasets]
-        self.caches = [FrameCache(d, size, device, limit, draw) for d, limit in zip(datasets, limits, strict=True)]
+        datasets, self.size, self.device = aligned(datasets), size, device
+        self.cameras, self.fps = datasets[0].cameras, next((d.fps for d in datasets if d.fps), None)
+        self.action_names, self.state_names = datasets[0].action_names, datasets[0].state_names
+        states = [dataset.state for dataset in datasets if dataset.state is not None]
+        self.state = np.concatenate(states) if states else None
+
+        def cache(view: Dataset) -> FrameCache:
+            share = cache_bytes // (len(datasets) * len(self.cameras))
+            return FrameCache(view, size, device, 0 if once and view.stored and view.stored.quick else share, draw)
+
+        self.caches = [[cache(d.view(d.cameras[i])) for d in datasets] for i in range(len(self.cameras))]
+        """For each camera, one for each dataset."""
         self.first_rows = np.cumsum([0] + [len(dataset.actions) for dataset in datasets])
         self.actions = np.concatenate([dataset.actions for dataset in datasets])
         self.offsets = np.concatenate([d.offsets + self.first_rows[i] for i, d in enumerate(datasets)])
         self.lengths = np.concatenate([dataset.lengths for dataset in datasets])
         self.keys = np.concatenate([episode_keys(dataset) for dataset in datasets])
-        self.strides = np.concatenate([np.full(len(cache.dataset), cache.stride) for cache in self.caches])
+        self.strides = np.concatenate([np.full(len(cache.dataset), cache.stride) for cache in self.caches[0]])
 
-    def frames(self, rows: np.ndarray) -> Tensor:
+    def frames(self, rows: np.ndarray, camera: int = 0) -> Tensor:
         """uint8 frames (*rows.shape, size, size, 3) on the device."""
-        if len(self.caches) == 1:
-            return self.caches[0][rows.ravel()].unflatten(0, rows.shape)
+        caches = self.caches[camera]
+        if len(caches) == 1:
+            return caches[0][rows.ravel()].unflatten(0, rows.shape)
         frames = torch.empty(*rows.shape, self.size, self.size, 3, dtype=torch.uint8, device=self.device)
         owners = np.searchsorted(self.first_rows, rows, side="right") - 1
         for owner in np.unique(owners):
             own = owners == owner
-            part = self.caches[owner][rows[own] - self.first_rows[owner]]
+            part = caches[owner][rows[own] - self.first_rows[owner]]
             if part.is_cpu:  # NumPy copies whole frames at once, where torch's indexing goes byte by byte
                 frames.numpy()[own] = part.numpy()
             else:

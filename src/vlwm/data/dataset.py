@@ -2,10 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,12 @@ import torch
 from torch import Tensor
 
 from vlwm.config import ReadConfig
-from vlwm.data.columns import Column, read_column
-from vlwm.data.frames import BadFrame, StoredFrames
+from vlwm.data.columns import Column, LazyColumn, listing, matching, read_column
+from vlwm.data.frames import BadFrame, KeptFrames, StoredFrames
 from vlwm.errors import VlwmError, require
 from vlwm.runtime.devices import require_memory
-from vlwm.runtime.images import resize
 
-_BYTES_PER_READ, _SAMPLED_FRAMES, _THUMBNAIL_SIZE = 1 << 25, 16, 16
+_SAMPLED_FRAMES, _THUMBNAIL_SIZE = 16, 16
 
 
 @dataclass(frozen=True)
@@ -44,13 +42,18 @@ class Episode:
 
     @cached_property
     def frames(self) -> np.ndarray:
-        """(T + 1, H, W, 3) uint8."""
+        """(T + 1, H, W, 3) uint8, from the first camera."""
         return self.dataset.frames(self.rows).numpy()
 
     @property
     def actions(self) -> np.ndarray:
         """(T, A) float32; action t leads from frame t."""
         return self.dataset.actions[self.rows[:-1]]
+
+    @property
+    def state(self) -> np.ndarray | None:
+        """(T + 1, S) float32, the robot's own."""
+        return None if self.dataset.state is None else self.dataset.state[self.rows]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -63,8 +66,19 @@ class Dataset:
     """(rows, A). An episode's last row has no action; whatever the file held there becomes 0."""
     columns: Mapping[str, Column]
     """Other per-row arrays, read on use."""
-    stored: StoredFrames | None
-    frame_shape: tuple[int, int]
+    views: Mapping[str, StoredFrames] = field(default_factory=dict)
+    """The frames of each chosen camera."""
+    drawn_size: int = 0
+    """The side of the frames, where none are stored."""
+    state: np.ndarray | None = None
+    """(rows, S) float32: the robot's own joints, never the objects' state."""
+    action_names: tuple[str, ...] | None = None
+    state_names: tuple[str, ...] | None = None
+    fps: float | None = None
+    numbers: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """What the source calls each episode, whichever were left out."""
+    skipped: Mapping[int, str] = field(default_factory=dict)
+    """The fault of each episode that was left out, by number."""
     frame_stride: int = 1
     """Steps between an episode's stored frames."""
     sources: np.ndarray | None = None
@@ -75,17 +89,18 @@ class Dataset:
     look: str = "plain"
     policy: str | None = None
     """What chose its actions, if that is known."""
+    format: str = "arrays"
     path: Path | None = None
-    reading: ReadConfig = field(default_factory=lambda: ReadConfig(action_column="action"))
-    """The columns that its frames and actions came from."""
+    reading: ReadConfig = field(default_factory=lambda: ReadConfig(action_column=("action",)))
+    """The settings that open it again: the full name of each column that was chosen."""
     other_cameras: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.lengths, self.offsets = self.lengths.astype(np.int64), self.offsets.astype(np.int64)
-        with np.errstate(over="ignore"):  # too large a number becomes inf, which is reported below
-            self.actions = np.array(self.actions, np.float32).reshape(len(self.actions), -1)
+        self.actions = np.array(self.actions, np.float32, order="C").reshape(len(self.actions), -1)
         self.actions[self.offsets + self.lengths - 1] = 0
-        self.check_finite(self.reading.action_column, self.actions)
+        if not len(self.numbers):
+            self.numbers = np.arange(len(self))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -98,6 +113,66 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {len(self)} episodes, {self.lengths.sum()} rows>"
+
+    @property
+    def cameras(self) -> tuple[str, ...]:
+        """Frames that are drawn from states count as the one camera `pixels`."""
+        return tuple(self.views) or ("pixels",)
+
+    @property
+    def stored(self) -> StoredFrames | None:
+        return next(iter(self.views.values()), None)
+
+    @property
+    def frame_shape(self) -> tuple[int, int]:
+        """Height and width, for the first camera."""
+        return self.stored.shape if self.stored else (self.drawn_size, self.drawn_size)
+
+    @property
+    def aspect(self) -> float:
+        """Width over height, as the first camera recorded."""
+        return (self.stored and self.stored.recorded_aspect) or self.frame_shape[1] / self.frame_shape[0]
+
+    def view(self, *cameras: str) -> "Dataset":
+        """The same rows under one camera, or several, each given by its name or the end of it."""
+        chosen = tuple(choose_camera(self.name, self.cameras, camera) for camera in cameras)
+        if chosen in ((), self.cameras):
+            return self
+        return replace(
+            self,
+            views={name: self.views[name] for name in chosen},
+            reading=replace(self.reading, camera=chosen),
+            other_cameras=(*(name for name in self.cameras if name not in chosen), *self.other_cameras),
+        )
+
+    def without(self, faults: Mapping[int, str]) -> "Dataset":
+        """Less the episodes of these numbers, and their rows."""
+        kept = ~np.isin(self.numbers, list(faults))
+        lengths, count, known = self.lengths[kept], len(self.actions), self.simulated
+        offsets = np.cumsum(lengths) - lengths
+        rows = np.arange(lengths.sum()) + np.repeat(self.offsets[kept] - offsets, lengths)
+
+        def load(name: str) -> np.ndarray:
+            return read_column(self.columns[name], name, self.name)[rows]
+
+        columns = {
+            name: LazyColumn((len(rows), *column.shape[1:]), column.dtype, partial(load, name))
+            for name, column in self.columns.items()
+            if column.shape[0] == count
+        }
+        return replace(
+            self,
+            lengths=lengths,
+            offsets=offsets,
+            numbers=self.numbers[kept],
+            skipped=faults,
+            actions=self.actions[rows],
+            state=None if self.state is None else self.state[rows],
+            columns=columns,
+            views={name: KeptFrames(frames, rows) for name, frames in self.views.items()},
+            sources=None if self.sources is None else self.sources[kept],
+            simulated=known and replace(known, states=known.states[rows], shots=known.shots_at(rows)),
+        )
 
     def episode_of(self, rows: Any) -> Any:
         return np.searchsorted(self.offsets, rows, side="right") - 1
@@ -114,16 +189,16 @@ class Dataset:
         """Frames of `rows`, resized to `size` if given. Those not stored are drawn from their states."""
         unique, order = np.unique(rows, return_inverse=True)
         stored, shape = self.is_stored(unique), (size, size) if size else self.frame_shape
-        step = max(1, _BYTES_PER_READ // (3 * math.prod(self.frame_shape)))
-        if self.stored is not None and size is None and stored.all() and len(unique) <= step:
-            with naming_frames(self.name, self.reading.camera, self.offsets):
-                frames = self.stored.read(unique)
+        require_memory(3 * len(rows) * math.prod(shape), f"Reading {len(rows):,} frames of {self.name} at once")
+        if self.stored is not None and len(rows) and stored.all():
+            try:
+                frames = self.stored.resized(unique, size)
+            except BadFrame as bad:
+                raise VlwmError(f"{self.name}: {bad.within(self.cameras[0], self.offsets, self.numbers)}.") from None
         else:
-            require_memory(3 * len(rows) * math.prod(shape), f"Reading {len(rows):,} frames of {self.name} at once")
-            frames, places = np.empty((len(unique), *shape, 3), np.uint8), np.flatnonzero(stored)
-            for part in (places[first : first + step] for first in range(0, len(places), step)):
-                read = self.frames(unique[part])
-                frames[part] = (resize(read, size) if size else read).numpy()
+            frames = np.empty((len(unique), *shape, 3), np.uint8)
+            if stored.any():
+                frames[stored] = self.frames(unique[stored], size).numpy()
             if not stored.all():
                 frames[~stored] = self.draw(unique[~stored], size or self.frame_shape[0]).numpy()
         # NumPy copies whole frames at once, where torch's indexing goes byte by byte.
@@ -137,25 +212,24 @@ class Dataset:
 
     def column(self, name: str) -> np.ndarray:
         """One of `columns` as (rows, width), checked to be finite within episodes."""
-        require(
-            name in self.columns, f"{self.name} has no column {name!r}; it has: {', '.join(self.columns) or 'none'}."
-        )
+        require(name in self.columns, f"{self.name} has no column {name!r}; it has: {listing(self.columns)}.")
         values, rows = read_column(self.columns[name], name, self.name), len(self.actions)
-        require(
-            len(values) == rows, f"{self.name}: {self.reading.action_column!r} has {rows} rows, {name!r} {len(values)}."
-        )
-        self.check_finite(name, values := values.reshape(rows, -1))
+        require(len(values) == rows, f"{self.name}: the actions have {rows} rows, {name!r} {len(values)}.")
+        values = values.reshape(rows, -1)
+        for episode, row in self.first_in_episodes(~np.isfinite(values).all(1)):
+            raise VlwmError(f"{self.name}: column {name!r} has NaN or inf in {self.place(episode, row)}.")
         return values
 
-    def check_finite(self, column: str, values: np.ndarray) -> None:
-        bad = np.flatnonzero(~np.isfinite(values).all(1))
-        episodes = self.episode_of(bad)
-        steps = bad - self.offsets[episodes]
-        for episode, step in zip(episodes, steps, strict=True):
-            require(
-                not 0 <= step < self.lengths[episode],
-                f"{self.name}: column {column!r} has NaN or inf in episode {episode}, at step {step}.",
-            )
+    def first_in_episodes(self, marked: np.ndarray) -> Iterator[tuple[int, int]]:
+        """Each episode that has a marked row, with the first such row."""
+        rows = np.flatnonzero(marked)
+        episodes = self.episode_of(rows)
+        inside = (episodes >= 0) & (rows < (self.offsets + self.lengths)[episodes])
+        episodes, firsts = np.unique(episodes[inside], return_index=True)
+        return zip(episodes.tolist(), rows[inside][firsts].tolist(), strict=True)
+
+    def place(self, episode: int, row: int) -> str:
+        return f"episode {self.numbers[episode]}, at step {row - self.offsets[episode]}"
 
     @cached_property
     def fingerprint(self) -> str:
@@ -177,30 +251,16 @@ class Dataset:
         if self.stored is None:
             assert self.simulated
             return hashlib.sha256(self.simulated.states.tobytes() + b"wild" * (self.look == "wild")).hexdigest()[:8]
+        views = [self.view(camera) for camera in self.cameras]
         episodes, digest = np.unique(np.linspace(0, len(self) - 1, _SAMPLED_FRAMES).astype(int)), hashlib.sha256()
         for row in self.offsets[episodes] + self.lengths[episodes] // 2 // self.frame_stride * self.frame_stride:
-            digest.update(self.frames(row[None]).numpy().tobytes())
+            for view in views:
+                digest.update(view.frames(row[None]).numpy().tobytes())
         return digest.hexdigest()[:8]
 
 
-def check_index(where: str, lengths: np.ndarray, offsets: np.ndarray, rows: int) -> None:
-    require(len(lengths) > 0, f"{where} has no episodes.")
-    require(lengths.shape == offsets.shape, f"{where} has {lengths.size} episode lengths but {offsets.size} offsets.")
-    ends = offsets + lengths
-    faults = {
-        "is empty": lengths < 1,
-        "overlaps the episode before it": offsets < np.append(0, ends[:-1]),
-        f"runs past the last of {rows} rows": (lengths > rows) | (offsets > rows) | (ends > rows),
-    }
-    for fault, episodes in faults.items():
-        require(not episodes.any(), f"{where}: by its episode index, episode {episodes.argmax()} {fault}.")
-
-
-@contextmanager
-def naming_frames(where: str, camera: str, offsets: np.ndarray) -> Iterator[None]:
-    try:
-        yield
-    except BadFrame as bad:
-        episode = max(0, int(np.searchsorted(offsets, bad.row, side="right")) - 1)
-        step = bad.row - offsets[episode] if len(offsets) else 0
-        raise VlwmError(f"{where}: in column {camera!r}, frame {step} of episode {episode} {bad.fault}.") from None
+def choose_camera(where: str, cameras: Collection[str], wanted: str) -> str:
+    found = matching(cameras, wanted)
+    require(found, f"{where} has no camera {wanted!r}; it has: {listing(cameras)}.")
+    require(len(found) == 1, f"{where} has several cameras that end in {wanted!r}: {listing(found)}.")
+    return found[0]

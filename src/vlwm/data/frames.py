@@ -2,23 +2,24 @@
 
 import io
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 
 from vlwm.data.columns import DAMAGE, Column, first_line
-from vlwm.runtime.images import as_displayed
+from vlwm.data.levels import as_levels, scale_of
+from vlwm.runtime.images import as_displayed, resize
 
 MAX_FRAME_SIDE = 4096
-_CHANNELS, _SMALLEST_SIDE, _RANGE_SAMPLES = (1, 3, 4), 8, 12
-# A frame of floats keeps to one of these, each with a little room for resampling's overshoot.
-_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
-_OVERSHOOT = 0.02
+_CHANNELS, _SMALLEST_SIDE, _SAMPLES, _BYTES_PER_READ = (1, 3, 4), 8, 12, 1 << 25
+T = TypeVar("T")
 
 
 class BadFrame(Exception):
@@ -27,6 +28,10 @@ class BadFrame(Exception):
     def __init__(self, row: int, fault: str) -> None:
         self.row, self.fault = int(row), fault
 
+    def within(self, camera: str, offsets: np.ndarray, numbers: np.ndarray) -> str:
+        episode = max(0, int(np.searchsorted(offsets, self.row, side="right")) - 1)
+        return f"in column {camera!r}, frame {self.row - offsets[episode]} of episode {numbers[episode]} {self.fault}"
+
 
 class StoredFrames(ABC):
     rows: int
@@ -34,14 +39,35 @@ class StoredFrames(ABC):
     """Height and width."""
     quick = False
     """Whether a single frame costs about as little as one in a run of many."""
+    parallel = False
+    """Whether threads read it faster than one does."""
+    noise = 1
+    """The levels by which two stored copies of one picture may differ, once they are shrunk."""
+    recorded_aspect: float | None = None
+    """Width over height, if the frames were squeezed to be stored."""
 
     @abstractmethod
     def read(self, rows: np.ndarray) -> np.ndarray:
         """uint8 frames (N, H, W, 3) of `rows`, which rise strictly. Raises `BadFrame`."""
 
-    def check(self, rows: np.ndarray) -> None:
-        """Raise `BadFrame` for what can be found quickly about these first rows of episodes."""
-        self.read(rows[[0, -1]] if len(rows) > 1 else rows)
+    def resized(self, rows: np.ndarray, size: int | None) -> np.ndarray:
+        """As `read`, with only a few frames at their full size at any time."""
+        step = max(1, _BYTES_PER_READ // (3 * self.shape[0] * self.shape[1]))
+        shape = (size, size) if size else self.shape
+        if shape == self.shape and len(rows) <= step:
+            return self.read(rows)
+        frames = np.empty((len(rows), *shape, 3), np.uint8)
+        for first in range(0, len(rows), step):
+            part = self.read(rows[first : first + step])
+            frames[first : first + step] = resize(torch.from_numpy(part), size).numpy() if size else part
+        return frames
+
+    def check(self, first: int, end: int) -> None:  # noqa: B027 - most formats can tell only by reading
+        """Raise `BadFrame` for what is known, without reading them, to be wrong with the rows of an episode."""
+
+    def landmarks(self, first: int, end: int, count: int) -> np.ndarray:
+        """Rows spread over an episode, which are cheap to read."""
+        return np.unique(np.linspace(first, end - 1, count).round().astype(int))
 
     def _set_shape(self, height: int, width: int) -> None:
         if max(height, width) > MAX_FRAME_SIDE:
@@ -50,7 +76,39 @@ class StoredFrames(ABC):
 
     def _require_shape(self, row: int, height: int, width: int) -> None:
         if (height, width) != self.shape:
-            raise BadFrame(row, f"is {width} × {height} px, but the first is {self.shape[1]} × {self.shape[0]}")
+            raise BadFrame(row, f"is {width} × {height} px, but others are {self.shape[1]} × {self.shape[0]}")
+
+
+class KeptFrames(StoredFrames):
+    """Some rows of other frames."""
+
+    def __init__(self, whole: StoredFrames, kept: np.ndarray) -> None:
+        self.whole, self.kept, self.rows = whole, kept, len(kept)
+        self.shape, self.recorded_aspect = whole.shape, whole.recorded_aspect
+        self.quick, self.parallel = whole.quick, whole.parallel
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.resized(rows, None)
+
+    def resized(self, rows: np.ndarray, size: int | None) -> np.ndarray:
+        try:
+            return self.whole.resized(self.kept[rows], size)
+        except BadFrame as bad:
+            raise BadFrame(int(np.searchsorted(self.kept, bad.row)), bad.fault) from None
+
+
+def _samples(rows: int, read: Callable[[np.ndarray], T]) -> list[T]:
+    """What `read` gives for single rows from all over. Broken ones do not count, unless all are."""
+    found = []
+    for row in np.unique(np.linspace(0, rows - 1, _SAMPLES).astype(int)):
+        with suppress(BadFrame):
+            found.append(read(row[None]))
+    return found or [read(np.zeros(1, int))]
+
+
+def in_colour(shape: Sequence[int]) -> bool:
+    """Of one frame's shape."""
+    return len(shape) == 3 and shape[2 if shape[2] in _CHANNELS else 0] > 1
 
 
 def holds_frames(column: Column) -> bool:
@@ -72,27 +130,22 @@ class ArrayFrames(StoredFrames):
         self.column, self.rows, self.quick = column, column.shape[0], quick
         self.channels_first = len(column.shape) == 4 and column.shape[3] not in _CHANNELS
         self._set_shape(*column.shape[2:4] if self.channels_first else column.shape[1:3])
-        self.range = _RANGES[-1]
-        if column.dtype.kind == "f":
-            sample = np.unique(np.linspace(0, self.rows - 1, _RANGE_SAMPLES).astype(int))
-            extremes = np.array([(part.min(), part.max()) for part in (self._raw(row[None]) for row in sample)])
-            finite = extremes[np.isfinite(extremes)]
-            self.range = next((span for span in _RANGES if _within(finite, *span).all()), self.range)
+        self.scale = None
+        if column.dtype != np.uint8:
+            self.scale = scale_of(np.concatenate(_samples(self.rows, self._channels_last)))
 
     def read(self, rows: np.ndarray) -> np.ndarray:
+        frames = self._channels_last(rows)
+        if self.scale:
+            frames, faults = as_levels(frames, self.scale)
+            for index, fault in faults:
+                raise BadFrame(rows[index], fault)
+        return np.require(frames.repeat(3, 3) if frames.shape[3] == 1 else frames, requirements=["C", "W"])
+
+    def _channels_last(self, rows: np.ndarray) -> np.ndarray:
         frames = self._raw(rows)
         frames = frames[..., None] if frames.ndim == 3 else np.moveaxis(frames, 1, 3) if self.channels_first else frames
-        frames = frames.repeat(3, 3) if frames.shape[3] == 1 else frames[..., :3]
-        if frames.dtype == np.uint8:
-            return np.require(frames, requirements=["C", "W"])
-        low, high = self.range
-        fits = _within(frames.min((1, 2, 3)), low, high) & _within(frames.max((1, 2, 3)), low, high)
-        if not fits.all():
-            frame = frames[fits.argmin()]
-            outside = f"spans {frame.min():g} to {frame.max():g}, where {low:g} to {high:g} was expected"
-            raise BadFrame(rows[fits.argmin()], outside if np.isfinite(frame).all() else "has NaN or inf")
-        levels = (frames.astype(np.float32, "C") - low) * (255 / (high - low))
-        return levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8)
+        return frames[..., :3]
 
     def _raw(self, rows: np.ndarray) -> np.ndarray:
         frames = np.empty((len(rows), *self.column.shape[1:]), self.column.dtype)
@@ -111,18 +164,13 @@ class ArrayFrames(StoredFrames):
         frames[:] = self.column[int(rows[0]) : int(rows[-1]) + 1]
 
 
-def _within(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    room = _OVERSHOOT * (high - low)
-    return (values >= low - room) & (values <= high + room)
-
-
 class EncodedFrames(StoredFrames):
     """A JPEG or PNG file for each row."""
 
     def __init__(self, rows: int, fetch: Callable[[np.ndarray], Sequence[bytes | None]]) -> None:
         self.rows, self.fetch = rows, fetch
-        ((_, first),) = self._opened(np.zeros(1, int))
-        self._set_shape(first.height, first.width)
+        sizes = Counter(_samples(rows, lambda row: next(self._opened(row))[1].size))
+        self._set_shape(*sizes.most_common(1)[0][0][::-1])
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         frames = np.empty((len(rows), *self.shape, 3), np.uint8)
@@ -140,10 +188,6 @@ class EncodedFrames(StoredFrames):
         with ThreadPoolExecutor(threads) as pool:  # Pillow lets go of the GIL as it decodes
             list(pool.map(decode, range(min(threads, len(rows)))))
         return frames
-
-    def check(self, rows: np.ndarray) -> None:
-        for row, image in self._opened(rows):
-            self._require_shape(row, image.height, image.width)
 
     def _opened(self, rows: np.ndarray) -> Iterator[tuple[int, Image.Image]]:
         row = rows[0]

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,7 @@ import hdf5plugin
 import numcodecs
 import numpy as np
 
-from vlwm.data.formats.hdf5 import FORMAT
-from vlwm.data.source import KEYFRAMES, PIXELS
+from vlwm.data.formats.hdf5 import FORMAT, camera_column
 from vlwm.runtime.files import replacing
 
 INDEX = ("ep_len", "ep_offset", "ep_idx", "step_idx")
@@ -90,9 +90,9 @@ class Hdf5Writer:
         self.rows, self.episodes = self.rows + int(counts.sum()), self.episodes + len(counts)
         return index["ep_offset"].tolist()
 
-    def write_frames(self, row: int, frames: np.ndarray) -> None:
+    def write_frames(self, row: int, frames: np.ndarray, camera: int = 0) -> None:
         """Store `frames` at `row` and at every stride after it."""
-        column = self._frame_column(frames.shape[1:]).id
+        column = self._frame_column(camera, frames.shape[1:]).id
         # HDF5's own strided write takes ten times as long.
         for i, frame in enumerate(np.ascontiguousarray(frames)):
             column.write_direct_chunk((row + i * self.stride, 0, 0, 0), _CODEC.encode(frame))
@@ -100,18 +100,18 @@ class Hdf5Writer:
     def append_file(self, path: Path) -> None:
         """Add the episodes of another file of this writer's, copying its frames still compressed."""
         with h5py.File(path) as part:
-            frames = part.get(PIXELS, part.get(KEYFRAMES))
-            columns = {name: part[name][...] for name in part if name not in (PIXELS, KEYFRAMES)}
+            names = takewhile(part.__contains__, (camera_column(camera, self.stride) for camera in count()))
+            cameras = {name: part[name] for name in names}
+            columns = {name: part[name][...] for name in part if name not in cameras}
             first = self.append(columns["ep_len"].astype(np.int64), columns)[0]
-            if frames is not None:
-                source, target = frames.id, self._frame_column(frames.shape[1:]).id
+            for camera, frames in enumerate(cameras.values()):
+                source, target = frames.id, self._frame_column(camera, frames.shape[1:]).id
                 for row in np.flatnonzero(columns["step_idx"] % self.stride == 0).tolist():
                     skipped_filters, chunk = source.read_direct_chunk((row, 0, 0, 0))
                     target.write_direct_chunk((first + row, 0, 0, 0), chunk, skipped_filters)
 
-    def _frame_column(self, shape: tuple[int, ...]) -> h5py.Dataset:
-        # Frames stored once a block have another name, so that no other reader takes the gaps for black.
-        name = PIXELS if self.stride == 1 else KEYFRAMES
+    def _frame_column(self, camera: int, shape: tuple[int, ...]) -> h5py.Dataset:
+        name = camera_column(camera, self.stride)
         if name not in self.file:
             self.file.create_dataset(name, (0, *shape), np.uint8, maxshape=(None, *shape), chunks=(1, *shape), **_BLOSC)
         column = self.file[name]

@@ -1,17 +1,19 @@
 """Copying a dataset of any format to HDF5, which is the quickest to train from."""
 
+import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
 from vlwm.config import ConvertConfig, ReadConfig, Workers, keywords
-from vlwm.data.columns import read_column
+from vlwm.data.columns import listing, read_column
 from vlwm.data.dataset import Dataset
+from vlwm.data.formats.hdf5 import ROBOT
 from vlwm.data.source import KEYFRAMES, PIXELS, SOURCE
 from vlwm.data.writer import INDEX, Hdf5Writer
 from vlwm.datasets.opening import DataLike, open_dataset
@@ -19,10 +21,11 @@ from vlwm.datasets.resumable import Job, make_dataset
 from vlwm.runtime.console import note
 
 _PIXELS_PER_PART, _PIXELS_PER_WRITE = 1 << 26, 1 << 22
+_JOINED_STATE = "robot.state"
 
 
 def convert(source: DataLike, out: str | os.PathLike[str], **settings: Unpack[keywords.Converting]) -> Path:
-    """Write one camera, the actions and every numeric column to `out`. The same call again finishes an interrupted one.
+    """Write the cameras, the actions and all numeric columns to `out`. The same call again resumes.
 
     `image_size` shrinks frames to that side, as a model would; 0 keeps them as they are. The source is not changed.
     """
@@ -31,24 +34,31 @@ def convert(source: DataLike, out: str | os.PathLike[str], **settings: Unpack[ke
     dataset = open_dataset(source, **ReadConfig.given(settings))
     job = _Conversion(dataset, image_size)
     if left_out := [*dataset.other_cameras, *(name for name in dataset.columns if name not in {*job.names, *INDEX})]:
-        note(f"Not copied: {', '.join(left_out)}.")
+        note(f"Not copied: {listing(left_out)}.")
     recipe = {"source": dataset.fingerprint, "source_frames": dataset.frames_fingerprint, "image_size": image_size}
-    parts = (np.cumsum(dataset.lengths) - dataset.lengths) * np.prod(dataset.frame_shape) // _PIXELS_PER_PART
+    chosen = dataset.reading
+    recipe |= {"camera": " ".join(chosen.camera), "action_column": " ".join(chosen.action_column)}
+    recipe["state"] = " ".join(ReadConfig.of(settings).state)
+    pixels = sum(np.prod(view.frame_shape) for view in job.views)
+    parts = (np.cumsum(dataset.lengths) - dataset.lengths) * pixels // _PIXELS_PER_PART
     edges = [*np.flatnonzero(np.diff(parts, prepend=-1)).tolist(), len(dataset)]
     batches = [range(first, last) for first, last in pairwise(edges)]
-    return make_dataset(
-        job, recipe | dataset.reading.flat(), batches, Path(out).expanduser(), workers if dataset.path else 1
-    )
+    return make_dataset(job, recipe, batches, Path(out), workers if dataset.path else 1)
 
 
 @dataclass(frozen=True)
 class _Conversion(Job):
     dataset: Dataset
     image_size: int
+    usual: ClassVar[dict[str, Any]] = {"state": ""}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker opens the source for itself."""
         return _reopened, (self.dataset.path, self.dataset.reading, self.image_size)
+
+    @cached_property
+    def views(self) -> list[Dataset]:
+        return [self.dataset.view(camera) for camera in self.dataset.cameras]
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -69,7 +79,13 @@ class _Conversion(Job):
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
         data = self.dataset
-        return {new: read_column(data.columns[old], old, data.name) for old, new in self.names.items()}
+        columns = {new: read_column(data.columns[old], old, data.name) for old, new in self.names.items()}
+        return columns if data.state is None else {self.state_column: data.state} | columns
+
+    @property
+    def state_column(self) -> str:
+        first, *others = self.dataset.reading.state
+        return _JOINED_STATE if others else self.names.get(first, _JOINED_STATE)
 
     @property
     def stride(self) -> int:
@@ -77,8 +93,20 @@ class _Conversion(Job):
         return 1 if self.dataset.simulated else self.dataset.frame_stride
 
     def attributes(self) -> dict[str, Any]:
-        origin = {"task": self.dataset.task, "look": self.dataset.look, "policy": self.dataset.policy}
-        return {"frame_stride": self.stride} | {name: text for name, text in origin.items() if text}
+        data = self.dataset
+        robot = {
+            "cameras": {view.cameras[0]: view.aspect for view in self.views},
+            "state": [] if data.state is None else [self.state_column],
+            "names": {"action": data.action_names or (), self.state_column: data.state_names or ()},
+        }
+        origin = {
+            "task": data.task,
+            "look": data.look,
+            "policy": data.policy,
+            "fps": data.fps,
+            ROBOT: json.dumps(robot),
+        }
+        return {"frame_stride": self.stride} | {name: value for name, value in origin.items() if value}
 
     def write(self, writer: Hdf5Writer, episodes: range) -> None:
         data, lengths = self.dataset, self.dataset.lengths[episodes]
@@ -87,13 +115,13 @@ class _Conversion(Job):
         columns["action"][np.cumsum(lengths) - 1] = np.nan
         if data.sources is not None:
             columns[SOURCE] = np.repeat(data.sources[episodes], lengths)
-        step = max(1, _PIXELS_PER_WRITE // max(self.image_size**2, int(np.prod(data.frame_shape))))
         for first, episode in zip(writer.append(lengths, columns), episodes, strict=True):
             kept = data[episode].rows[:: self.stride]
-            for i in range(0, len(kept), step):
-                writer.write_frames(
-                    first + i * self.stride, data.frames(kept[i : i + step], self.image_size or None).numpy()
-                )
+            for camera, view in enumerate(self.views):
+                step = max(1, _PIXELS_PER_WRITE // (self.image_size**2 or int(np.prod(view.frame_shape))))
+                for i in range(0, len(kept), step):
+                    frames = view.frames(kept[i : i + step], self.image_size or None).numpy()
+                    writer.write_frames(first + i * self.stride, frames, camera)
 
 
 def _reopened(path: Path, reading: ReadConfig, image_size: int) -> _Conversion:

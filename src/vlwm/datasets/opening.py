@@ -4,16 +4,21 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from vlwm.config import ReadConfig, keywords
+from vlwm.config import keywords
+from vlwm.config.reading import NO_STATE, ReadConfig
+from vlwm.data.alignment import aligned
+from vlwm.data.assembly import assemble
+from vlwm.data.columns import matching
 from vlwm.data.dataset import Dataset, Simulated
 from vlwm.data.formats import arrays, blame_files, read_source
-from vlwm.data.source import Source, assemble
+from vlwm.data.screening import screened
+from vlwm.data.source import Source
 from vlwm.data.split import episode_keys
+from vlwm.datasets.fetching import locate
 from vlwm.errors import VlwmError, require
 from vlwm.tasks import get_task, recognise
 from vlwm.tasks.base import Trajectory
@@ -23,26 +28,32 @@ DataLike = str | os.PathLike[str] | Mapping[str, Any] | Dataset
 
 
 def open_dataset(path: DataLike, **reading: Unpack[keywords.Reading]) -> Dataset:
-    """Episodes with `frames` and `actions`, from a file, a folder or a dict of arrays. Frames are read on use.
+    """Episodes with `frames`, `actions` and `state`, from a file, a folder, a hub id or a dict of arrays.
 
-    `reading` may name the `camera` and the `action_column`.
+    Frames are read on use. The settings are those of `ReadConfig`.
     """
     config = ReadConfig().updated(**reading)
     if isinstance(path, Dataset):
-        for name, wanted in config.flat().items():
-            require(path.reading.flat()[name].endswith(wanted), f"{path.name} is already open with another {name}.")
-        return path
+        return _narrowed(path, config)
     with _source(path) as source:
-        return _dataset(source, config)
+        return screened(_dataset(source, config), source.broken)
 
 
-def open_cameras(path: DataLike, reading: ReadConfig) -> tuple[str, list[Dataset]]:
-    """The name of the format, and the dataset under the camera in `reading`, or else under each."""
-    if isinstance(path, Dataset):
-        return "open dataset", [path]
-    with _source(path) as source:
-        cameras = [reading.camera] if reading.camera or not source.cameras else source.cameras
-        return source.format, [_dataset(source, reading.updated(camera=camera)) for camera in cameras]
+def open_datasets(data: DataLike | Sequence[DataLike], reading: ReadConfig) -> list[Dataset]:
+    """One dataset or several of one robot, with their cameras and joints in one order."""
+    items = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+    require(items, "Give at least one dataset.")
+    return aligned([open_dataset(item, **reading.flat()) for item in items])
+
+
+def _narrowed(data: Dataset, reading: ReadConfig) -> Dataset:
+    if reading.state == NO_STATE:
+        data = replace(data, state=None, state_names=None, reading=replace(data.reading, state=NO_STATE))
+    for setting in ("action_column", "state"):
+        own, wanted = getattr(data.reading, setting), getattr(reading, setting)
+        same = tuple(column for name in wanted for column in matching(own, name)) == own
+        require(same or not wanted, f"{data.name} is already open with another {setting}.")
+    return data.view(*reading.camera)
 
 
 @contextmanager
@@ -51,11 +62,12 @@ def _source(path: str | os.PathLike[str] | Mapping[str, Any]) -> Iterator[Source
         yield arrays.read_arrays(path)
         return
     require(isinstance(path, str | os.PathLike), "Give a dataset as a path, or as a dict with frames and actions.")
+    found = locate(path)
     try:
-        yield replace(read_source(Path(path)), path=Path(path).resolve())
+        yield replace(read_source(found), path=found.resolve())
     except VlwmError as error:
         # A library that meets a placeholder among a folder's files does not say which it was.
-        cause = blame_files(Path(path)) if "damaged" in str(error) else ""
+        cause = blame_files(found) if "damaged" in str(error) else ""
         raise VlwmError(f"{error} {cause}".strip()) from None
 
 
@@ -80,8 +92,7 @@ def from_trajectories(task: str, trajectories: Sequence[Trajectory], image_size:
         offsets=np.cumsum(lengths) - lengths,
         actions=np.concatenate([trajectory.action_rows for trajectory in trajectories]),
         columns=get_task(task).columns(states),
-        stored=None,
-        frame_shape=(image_size, image_size),
+        drawn_size=image_size,
         sources=None if None in sources else np.array(sources),
     )
     _link(dataset, task, states)

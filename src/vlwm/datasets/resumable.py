@@ -6,11 +6,12 @@ joined, so a rerun only has to make the missing ones.
 
 import json
 import pickle
-import shutil
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import as_completed
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -50,11 +51,14 @@ class Job(ABC):
 def make_dataset(job: Job, recipe: dict[str, Any], batches: Sequence[range], out: Path, workers: int) -> Path:
     """`recipe` holds all that decides the data. 0 `workers` takes what pays."""
     distributed.start()
+    out = out.expanduser()
+    require(not out.is_dir(), f"{out} is a folder; give --out the name of a file, such as {out / 'data.h5'}.")
     parts = out.with_name(f"{out.name}.parts")
     if out.exists():
         _require_same(out, job.usual | _recipe_of(out), recipe)
         note(f"{out} is already complete.")
     else:
+        require(_is_ours(parts), f"{parts} is not from vlwm, which needs that name for its work; choose another --out.")
         paths = {parts / f"{batch.start}.h5": batch for batch in batches}
         with distributed.claimed(parts):
             missing = distributed.share(distributed.on_leader(lambda: _missing(parts, job, recipe, paths)))
@@ -64,8 +68,23 @@ def make_dataset(job: Job, recipe: dict[str, Any], batches: Sequence[range], out
                     bar.advance(line, finished)
             distributed.gather(None)
             distributed.on_leader(lambda: _join(list(paths), out, job.attributes() | {"recipe": json.dumps(recipe)}))
-    distributed.on_leader(lambda: shutil.rmtree(parts, ignore_errors=True) if (parts / ".lock").exists() else None)
+    distributed.on_leader(lambda: _remove(parts))
     return out
+
+
+def _is_ours(parts: Path) -> bool:
+    """The lock is the first file that is made there."""
+    return not parts.exists() or (parts.is_dir() and ((parts / ".lock").exists() or not any(parts.iterdir())))
+
+
+def _remove(parts: Path) -> None:
+    """Whatever else has been put there stays."""
+    with suppress(OSError):
+        if _is_ours(parts):
+            for path in sorted(parts.iterdir(), reverse=True):  # the lock goes last
+                if re.fullmatch(r"\d+\.h5|recipe\.json|joined|\.lock", path.name):
+                    path.unlink()
+            parts.rmdir()
 
 
 def _missing(parts: Path, job: Job, recipe: dict[str, Any], paths: Iterable[Path]) -> list[Path]:

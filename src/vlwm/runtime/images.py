@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from vlwm.errors import VlwmError
+from vlwm.errors import VlwmError, require
 
 _PIXELS_PER_PASS = 1 << 19  # keeps the float copy of large frames in cache
 
@@ -48,8 +48,14 @@ def resize(frames: Tensor, size: int) -> Tensor:
 
 def as_displayed(image: Image.Image) -> np.ndarray:
     """RGB and uint8, with any transparency over white."""
-    if image.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode[0] in "IF":  # Pillow would clip these levels, not scale them
+        levels = np.asarray(image)
+        top = 65535 if image.mode[0] == "I" else 1 if levels.max() <= 1.02 else 255
+        fits = -0.02 * top <= levels.min() and (top / 8 if top == 255 else 0) <= levels.max() <= 1.02 * top
+        require(
+            fits, f"its levels span {levels.min():g} to {levels.max():g}, which is no known scale; save it in 8 bits"
+        )
+        image = Image.fromarray((levels * (255 / top)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -58,7 +64,7 @@ def as_displayed(image: Image.Image) -> np.ndarray:
 def read_image(path: Path) -> np.ndarray:
     """A picture file as it is displayed, and upright."""
     try:
-        with Image.open(path) as file:
+        with Image.open(Path(path).expanduser()) as file:
             return as_displayed(ImageOps.exif_transpose(file)).copy()
-    except (OSError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise VlwmError(f"Cannot read the image {path}: {error}") from None

@@ -10,10 +10,11 @@ import torch
 
 from vlwm import checkpoint
 from vlwm.config import DashboardConfig, Hardware, ReadConfig, RunConfig, keywords
+from vlwm.data.alignment import require_varied_actions
 from vlwm.data.corpus import Corpus, Segments
 from vlwm.data.dataset import Dataset
 from vlwm.data.split import make_split, with_action_keys
-from vlwm.datasets.opening import DataLike, open_dataset
+from vlwm.datasets.opening import DataLike, open_datasets
 from vlwm.errors import require
 from vlwm.model.encoders import encoder_class
 from vlwm.model.encoders.backbone import BackboneEncoder
@@ -52,9 +53,8 @@ def train(
     require(size % ranks == 0, f"batch_size is {size}; {ranks} ranks need a multiple of {ranks}.")
     needed = least_training_bytes(config, device.type == "cuda", ranks)
     require_memory(needed, "Training at these sizes", "Use a smaller --batch-size, --image-size or model.", device)
-    items = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
-    datasets = [open_dataset(item, **ReadConfig.given(settings)) for item in items]
-    require(datasets, "Give at least one dataset to train on.")
+    datasets = open_datasets(data, ReadConfig.of(settings))
+    require_varied_actions(datasets)
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
         model, stages = prepare(datasets, config, device, hardware, run.folder)

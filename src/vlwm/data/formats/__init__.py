@@ -5,14 +5,14 @@ from pathlib import Path
 
 import h5py
 
-from vlwm.data.columns import reading
-from vlwm.data.formats import arrays, hdf5, lance, lerobot, zarr
+from vlwm.data.columns import listing, reading
+from vlwm.data.formats import arrays, hdf5, hdf5_episodes, lance, lerobot, zarr
 from vlwm.data.source import Source
 from vlwm.errors import VlwmError, require
 from vlwm.runtime.files import file_fault, require_content
 
 _PACKED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b", b"\xfd7zXZ", b"BZh")
-_KNOWN = "HDF5, Lance, LeRobot (v2.1 or v3), zarr, npz, or a folder of npz or npy files"
+_KNOWN = "HDF5, Lance, LeRobot (v2.1 or v3), zarr, npz, or a folder of npz, npy or ALOHA files"
 
 
 def read_source(path: Path) -> Source:
@@ -55,6 +55,9 @@ def _read_folder(path: Path) -> Source:
     for suffix, read in ((".npz", arrays.read_npz_files), (".npy", arrays.read_npy_files)):
         if files := [item for item in inside if item.suffix == suffix]:
             return read(path, files)
+    kinds = {item: hdf5.kind_of(item) for item in inside if item.suffix in (".h5", ".hdf5")}
+    if "episode" in kinds.values():
+        return hdf5_episodes.read_files(path, [item for item, kind in kinds.items() if kind != "ours"])
     names = [item.name for item in inside if item.suffix in (".h5", ".hdf5", ".lance", ".zarr")]
-    require(not names, f"{path} is a folder; name the dataset in it: {', '.join(names)}.")
+    require(not names, f"{path} is a folder; name the dataset in it: {listing(names)}.")
     raise VlwmError(f"{path} is not a dataset: vlwm reads {_KNOWN}.")

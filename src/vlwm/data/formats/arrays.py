@@ -1,7 +1,6 @@
 """NumPy arrays: in memory, in npz files or in npy files. Nothing is ever unpickled."""
 
 import math
-import re
 import struct
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -12,10 +11,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from vlwm.data.columns import Column, JoinedColumn, LazyColumn, reading, require_loadable
-from vlwm.data.frames import ArrayFrames, holds_frames
+from vlwm.data.columns import Column, LazyColumn, reading, require_loadable
+from vlwm.data.formats.episodes import join, numbered
+from vlwm.data.frames import holds_frames
 from vlwm.data.source import Source
-from vlwm.errors import VlwmError, require
+from vlwm.errors import require
 from vlwm.runtime.files import require_content
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # a zip member's, up to the lengths of its name and its extra field
@@ -52,7 +52,7 @@ def read_arrays(arrays: Mapping[str, Any]) -> Source:
     counts = {name: len(values) for name, values in arrays.items()}
     require(len(set(counts.values())) == 1, f"The columns differ in their number of episodes: {counts}.")
     episodes = [dict(zip(arrays, map(np.asarray, own), strict=True)) for own in zip(*arrays.values(), strict=True)]
-    return _from_episodes(_IN_MEMORY, "arrays", episodes, [f"episode {i}" for i in range(len(episodes))])
+    return join(_IN_MEMORY, "arrays", dict.fromkeys(range(len(episodes)), ""), episodes.__getitem__, quick=True)
 
 
 def read_npz(path: Path) -> Source:
@@ -61,10 +61,8 @@ def read_npz(path: Path) -> Source:
 
 def read_npz_files(folder: Path, files: Sequence[Path]) -> Source:
     """A file for each episode, in the order of the numbers in their names."""
-    files = sorted(files, key=lambda file: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", file.name)])
-    unpack = _unpacker(2)
-    labels = [f"episode {i} ({file.name})" for i, file in enumerate(files)]
-    return _from_episodes(str(folder), "npz", [_npz_columns(file, unpack) for file in files], labels)
+    names, unpack = numbered(file.name for file in files), _unpacker(2)
+    return join(str(folder), "npz", names, lambda number: _npz_columns(folder / names[number], unpack), quick=False)
 
 
 def read_npy_files(folder: Path, files: Sequence[Path]) -> Source:
@@ -72,7 +70,9 @@ def read_npy_files(folder: Path, files: Sequence[Path]) -> Source:
     for path in files:
         require_content(path)
         with reading(str(path)), path.open("rb") as file:
-            columns[path.stem] = _column(file, path, path.stem, 0, path.stat().st_size, partial(unpack, path, None))
+            columns[path.stem] = _column(
+                file, path, path.stem, 0, path.stat().st_size, partial(unpack, path.resolve(), None)
+            )
     return _from_columns(str(folder), "npy", columns)
 
 
@@ -100,7 +100,8 @@ def _npz_columns(path: Path, unpack: Any) -> dict[str, Column]:
                     raw.seek(member.header_offset)
                     start = sum(_LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size))) + raw.tell()
                 with archive.open(member) as file:
-                    columns[name] = _column(file, path, name, start, member.file_size, partial(unpack, path, name))
+                    load = partial(unpack, path.resolve(), name)
+                    columns[name] = _column(file, path, name, start, member.file_size, load)
     return columns
 
 
@@ -147,37 +148,3 @@ def _flattened(column: Column) -> Column:
     if isinstance(column, np.ndarray):
         return column.reshape(shape)
     return LazyColumn(shape, column.dtype, lambda: column[...].reshape(shape))
-
-
-def _from_episodes(where: str, format: str, episodes: Sequence[Mapping[str, Column]], labels: Sequence[str]) -> Source:
-    first = {name: column for name, column in episodes[0].items() if column.shape}
-    camera = next((name for name, column in first.items() if holds_frames(column)), None)
-    require(
-        camera, f"{where}: {labels[0]} has no frames; it has: {', '.join(f'{n} {c.shape}' for n, c in first.items())}."
-    )
-    assert camera
-    # An array that does not follow the first episode's frames describes the episode, not its rows.
-    names = [n for n, c in first.items() if "action" in n.lower() or first[camera].shape[0] - c.shape[0] in (0, 1)]
-    parts: dict[str, list[Column]] = {name: [] for name in [camera, *names]}
-    for episode, label in zip(episodes, labels, strict=True):
-        for name, own in parts.items():
-            require(name in episode, f"{where}: {label} lacks column {name!r}.")
-            column, rows = episode[name], episode[camera].shape[0]
-            if column.shape[1:] != first[name].shape[1:] or (
-                holds_frames(column) and column.dtype != first[name].dtype
-            ):
-                raise VlwmError(
-                    f"{where}: column {name!r} has rows of {column.dtype} {column.shape[1:]} in {label}, but of "
-                    f"{first[name].dtype} {first[name].shape[1:]} in {labels[0]}."
-                )
-            missing = rows - column.shape[0]
-            require(
-                missing == 0 or (missing == 1 and not holds_frames(column)),
-                f"{where}: in {label}, {camera!r} has {rows} rows, {name!r} {column.shape[0]}.",
-            )
-            own += [column, np.full((1, *column.shape[1:]), np.nan, np.float32)][: 1 + missing]
-    columns: dict[str, Column] = {name: JoinedColumn(own) for name, own in parts.items()}
-    columns["ep_len"] = np.array([episode[camera].shape[0] for episode in episodes])
-    return Source.of_columns(
-        where, format, columns, partial(ArrayFrames, quick=not isinstance(first[camera], LazyColumn))
-    )

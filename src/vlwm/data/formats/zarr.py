@@ -1,5 +1,6 @@
 """Diffusion Policy's zarr, as a folder or a zip: flat arrays under `data`, and `meta/episode_ends`."""
 
+import re
 import zipfile
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,18 +14,21 @@ from vlwm.data.source import Source
 from vlwm.errors import optional_import, require
 
 _GROUP_FILES = (".zgroup", "zarr.json")
-_ROWS_NEVER_ALL_ZERO = 100
+_ROWS_NEVER_ALL_ZERO, _MOST_MISSING = 100, 10**6
 
 
 class ZarrFrames(ArrayFrames):
     column: Any
 
     def __init__(self, column: Any) -> None:
-        if (row := _first_unstored_row(column)) is not None:
-            raise BadFrame(
-                row, "is missing: its chunk is not in the store (if it is all black, write it with write_empty_chunks)"
-            )
+        self.step, self.missing = _unstored_chunks(column)
         super().__init__(column, quick=False)
+
+    def check(self, first: int, end: int) -> None:
+        index = np.searchsorted(self.missing, first // self.step)
+        if index < len(self.missing) and (row := self.missing[index] * self.step) < end:
+            fault = "is missing: its chunk is not in the store (if it is all black, write it with write_empty_chunks)"
+            raise BadFrame(max(row, first), fault)
 
     def _spans(self, rows: np.ndarray) -> Iterator[tuple[int, int]]:
         chunks = rows // self.column.chunks[0]
@@ -48,7 +52,8 @@ def root_in_zip(path: Path) -> str | None:
 
 def read(path: Path) -> Source:
     zarr = optional_import("zarr", "zarr")
-    store = (zarr.storage.LocalStore if path.is_dir() else zarr.storage.ZipStore)(path, read_only=True)
+    _register_picture_codecs(path)
+    store = (zarr.storage.LocalStore if path.is_dir() else zarr.storage.ZipStore)(path.resolve(), read_only=True)
     group = zarr.open_group(store, path="" if path.is_dir() else root_in_zip(path), mode="r")
     arrays = {name: item for name, item in group.members(max_depth=None) if isinstance(item, zarr.Array) and item.ndim}
     columns = {name.removeprefix("data/").removeprefix("meta/"): array for name, array in sorted(arrays.items())}
@@ -56,11 +61,23 @@ def read(path: Path) -> Source:
     for name, column in source.columns.items():
         # Zarr reads a lost chunk as zeros, and also leaves out a chunk that is all zeros.
         if "action" in name and columns[name].chunks[0] >= _ROWS_NEVER_ALL_ZERO:
-            row = _first_unstored_row(column)
-            episode = np.searchsorted(source.offsets, row or 0, "right") - 1
-            whole = row is None or column.shape[0] - row < _ROWS_NEVER_ALL_ZERO or not _written_whole(column)
-            require(whole, f"{path}: column {name!r} lacks the chunk from row {row}, in episode {episode}.")
+            step, missing = _unstored_chunks(column)
+            rows = missing * step if _written_whole(column) else missing[:0]
+            for row in rows[rows <= column.shape[0] - _ROWS_NEVER_ALL_ZERO].tolist():
+                for number in np.flatnonzero((source.offsets < row + step) & (source.offsets + source.lengths > row)):
+                    source.broken[int(number)] = f"column {name!r} lacks the chunk from row {row}, in episode {number}"
     return source
+
+
+def _register_picture_codecs(path: Path) -> None:
+    """UMI's frames are JPEG XL, and Diffusion Policy's real ones JPEG 2000."""
+    if path.is_dir():
+        descriptions = [file.read_bytes() for pattern in ("*/.zarray", "data/*/.zarray") for file in path.glob(pattern)]
+    else:
+        with zipfile.ZipFile(path) as archive:
+            descriptions = [archive.read(name) for name in archive.namelist() if name.endswith(".zarray")]
+    for codec in set(re.findall(r"imagecodecs_\w+", b"".join(descriptions).decode())):
+        optional_import("imagecodecs.numcodecs", "zarr").register_codecs([codec], verbose=False)
 
 
 def _written_whole(array: Any) -> bool:
@@ -68,11 +85,15 @@ def _written_whole(array: Any) -> bool:
     return array.chunks[1:] == array.shape[1:]
 
 
-def _first_unstored_row(array: Any) -> int | None:
+def _unstored_chunks(array: Any) -> tuple[int, np.ndarray]:
+    """The rows in a chunk, and the numbers of those chunks that the store lacks."""
+
     async def keys() -> set[str]:
         return {key async for key in array.store.list_prefix(array.path)}
 
     stored = optional_import("zarr.core.sync", "zarr").sync(keys())
     step, rest = (array.shards or array.chunks)[0], (0,) * (array.ndim - 1)
-    names = (f"{array.path}/{array.metadata.encode_chunk_key((i, *rest))}" for i in range(-(-array.shape[0] // step)))
-    return next((i * step for i, name in enumerate(names) if name not in stored), None)
+    count = -(-array.shape[0] // step)
+    require(count <= len(stored) + _MOST_MISSING, f"{array.store}: nearly all of {array.path!r} is missing.")
+    names = (f"{array.path}/{array.metadata.encode_chunk_key((i, *rest))}" for i in range(count))
+    return step, np.flatnonzero([name not in stored for name in names])
