@@ -67,3 +67,16 @@ def test_nothing_is_overwritten(tworoom_file, tmp_path):
     with pytest.raises(VlwmError, match="exists"):
         vlwm.collect("tworoom", tmp_path / "mine.h5")
     assert (tmp_path / "mine.h5").read_text() == "notes"
+
+
+@pytest.mark.parametrize(
+    ("widths", "action_dim"),
+    [({"state": 7, "proprio": 4}, 2), ({"pos_agent": 2}, 2), ({"qpos": 21, "qvel": 20}, 5)],
+)
+@pytest.mark.parametrize("scale", [1, 400])
+def test_columns_of_a_tasks_widths_do_not_make_a_file_that_tasks(widths, action_dim, scale):
+    rng = np.random.default_rng(0)
+    columns = {name: rng.uniform(-scale, scale, (3, 20, width)) for name, width in widths.items()}
+    frames = rng.integers(256, size=(3, 20, 16, 16, 3), dtype=np.uint8)
+    data = vlwm.open_dataset({"frames": frames, "actions": rng.normal(size=(3, 20, action_dim)), **columns})
+    assert (data.task, data.simulated) == (None, None)

@@ -14,18 +14,21 @@ from gymnasium.utils.env_checker import check_env
 for module in ("mujoco", "ogbench"):
     pytest.importorskip(module, reason='needs pip install "vlwm[cube]"')
 
+import vlwm  # noqa: E402
 from vlwm.errors import VlwmError  # noqa: E402
 from vlwm.runtime.images import resize  # noqa: E402
 from vlwm.tasks import get_task, opengl  # noqa: E402
+from vlwm.tasks.cube import oracle  # noqa: E402
 from vlwm.tasks.cube.meshes import simplify  # noqa: E402
+from vlwm.tasks.cube.physics import random_placement  # noqa: E402
 from vlwm.tasks.cube.scene import CUBE_POSITION  # noqa: E402
 
 cube = get_task("cube")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a choice of back ends")
 
 
-def demonstrate(seeds, pace=1.0):
-    return cube.demonstrator(pace)(seeds, [np.random.default_rng(seed) for seed in seeds])
+def demonstrate(seeds, pace=1.0, policy=None):
+    return cube.demonstrator(pace, policy)(seeds, [np.random.default_rng(seed) for seed in seeds])
 
 
 def draw(states, size):
@@ -85,6 +88,66 @@ np.save("states.npy", [replay["start"], *(np.r_[info["qpos"], info["qvel"]] for 
     errors = np.abs(stepped - expected[1:])[:, :21].max(1)
     assert np.median(errors) < 1e-7
     assert errors.max() < 1e-4
+
+
+def test_the_markov_oracle_acts_as_in_ogbenchs_own_environment(tmp_path):
+    (episode,) = demonstrate([3], policy="markov")
+    rng = np.random.default_rng(3)
+    cube.initial_state(rng), rng.random()
+    target, yaw = random_placement(rng)
+    np.savez(tmp_path / "replay.npz", start=episode.states[0], target=target, yaw=yaw)
+    result = run_python(
+        f"""
+import os
+import numpy as np
+from ogbench.manipspace.envs.cube_env import CubeEnv
+from ogbench.manipspace.oracles.markov.cube_markov import CubeMarkovOracle
+os.chdir({str(tmp_path)!r})
+replay = np.load("replay.npz")
+errand = {{"privileged/target_block_pos": replay["target"], "privileged/target_block_yaw": [replay["yaw"]]}}
+env = CubeEnv("single", mode="data_collection", terminate_at_goal=False)
+env.reset(seed=0)
+env.set_state(*np.split(replay["start"], [21]))
+oracle, info, actions = CubeMarkovOracle(env=env), env.compute_ob_info(), []
+oracle.reset(None, info)
+while np.linalg.norm(info["privileged/block_0_pos"] - replay["target"]) > 0.02:
+    actions.append(oracle.select_action(None, info | errand))
+    info = env.step(actions[-1])[-1]
+np.save("actions.npy", actions)
+""",
+        MUJOCO_GL="off",
+    )
+    assert result.returncode == 0, result.stderr
+    expected = np.load(tmp_path / "actions.npy")
+    assert len(expected) > 25
+    np.testing.assert_allclose(episode.actions[: len(expected)], expected, atol=0.02)
+
+
+@pytest.mark.parametrize("errand", [oracle._missed, oracle._dropped])
+def test_mistakes_are_made_and_mended(errand):
+    def first_errand(info, rng, speed):
+        if not ends:
+            yield from errand(info, rng, speed)
+            ends.append(info["privileged/block_0_pos"] - info["privileged/target_block_pos"])
+        yield np.zeros(5)
+
+    for seed in range(3):
+        ends = []
+        actions = oracle.demonstrate(np.random.default_rng(seed), 1, first_errand).actions
+        closing = actions[:, 4] > 0
+        assert (closing[1:] & ~closing[:-1]).sum() >= 2
+        assert np.linalg.norm(ends[0]) < 0.04
+
+
+def test_data_is_a_mixture_unless_a_policy_is_named(tmp_path):
+    def collect(name, **policy):
+        return vlwm.open_dataset(vlwm.collect("cube", tmp_path / name, episodes=1, frames="none", **policy))
+
+    datasets = [collect("a.h5"), collect("b.h5", policy="plan"), collect("c.h5", policy="markov")]
+    assert [data.policy for data in datasets] == ["mixture", "plan", "markov"]
+    assert len({data.fingerprint for data in datasets}) == 3
+    with pytest.raises(VlwmError, match="is now mixture"):
+        collect("b.h5")
 
 
 def test_restored_states_replay_exactly(episodes, paths):

@@ -53,6 +53,16 @@ class Restorable(Slider):
         return abs(state[0] - goal[0]) < 0.5
 
 
+class Frozen(Slider):
+    def render(self):
+        return np.full((24, 48, 3), 90, np.uint8)
+
+
+class Black(Slider):
+    def render(self):
+        return super().render() // 100
+
+
 def eager(observation):
     return [np.random.uniform(2, 9), 0]
 
@@ -119,6 +129,25 @@ def test_three_methods_give_evaluation_and_no_file_can_make_code_run(capsys):
     assert "save_state, restore_state, reached" in capsys.readouterr().err
 
 
+def test_cells_are_rerun_once_the_success_rule_changes():
+    data = vlwm.collect("my_robot:Restorable", "a.h5", episodes=12, image_size=16)
+    vlwm.train(data, "run", "smoke", encoder="conv", steps=2)
+
+    def evaluate(radius):
+        class Judged(runpy.run_path("my_robot.py")["Restorable"]):
+            def reached(self, state, goal):
+                return abs(state[0] - goal[0]) < radius
+
+        rows = vlwm.evaluate("run", task=Judged, planners="nothing", offsets=5, budget=1, trials=10, controls=False)
+        assert rows[0].policy == "random"
+        return rows[0].trial_set, sum(o.success for o in rows)
+
+    strict, again, nearly, loose = map(evaluate, (0.5, 0.5, 0.505, 100))
+    assert strict == again
+    assert nearly[0] != strict[0]
+    assert strict[1] < loose[1] == 10
+
+
 @pytest.mark.parametrize(
     ("task", "options", "cause"),
     [
@@ -128,6 +157,9 @@ def test_three_methods_give_evaluation_and_no_file_can_make_code_run(capsys):
         ("json:loads", {}, "raised TypeError"),
         ("my_robot:Path", {}, "not a Gymnasium environment"),
         ("my_robot:Slider", {"policy": "my_robot:broken"}, "2 finite numbers"),
+        ("my_robot:Frozen", {}, "camera is frozen.* in episode 0"),
+        ("my_robot:Black", {}, "camera is black"),
+        ("my_robot:Slider", {"look": "wild"}, "for the built-in tasks"),
         ("my_robot:Slider", {"frames": "none"}, "for the built-in tasks"),
         ("tworoom", {"policy": "my_robot:eager"}, "has its own demonstrator"),
         (lambda: gymnasium.make("vlwm/TwoRoom-v0"), {}, "render_mode='rgb_array'"),

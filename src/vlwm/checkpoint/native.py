@@ -31,7 +31,7 @@ def save(model: WorldModel, folder: Path, *, compact: bool = False) -> None:
     arrays = {"split.train": known.train_keys, "split.validation": known.validation_keys, "scene": known.scene}
     tensors |= {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
     write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors))
-    description = {"format": FORMAT, "task": known.task, "action_dim": model.action_dim}
+    description = {"format": FORMAT, "task": known.task, "look": known.look, "action_dim": model.action_dim}
     write_json(folder / DESCRIPTION, description | {"settings": model.config.flat()})
 
 
@@ -46,6 +46,7 @@ def read(folder: Path) -> WorldModel:
         tensors = safetensors.torch.load_file(folder / WEIGHTS)
         provenance = Provenance(
             task=description["task"],
+            look=description.get("look", "plain"),
             train_keys=tensors.pop("split.train").numpy(),
             validation_keys=tensors.pop("split.validation").numpy(),
             scene=tensors.pop("scene").numpy() if "scene" in tensors else None,

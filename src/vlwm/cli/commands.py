@@ -52,6 +52,7 @@ def collect(
         task: tworoom, pusht, cube, a Gymnasium id, or module:factory.
         out: The file to write.
         policy: For an environment: module:function, from an observation to an action. By default random.
+            For cube: plan or markov, OGBench's oracles; by default a mixture of both with mistakes and recoveries.
     """
     print(vlwm.collect(task, out, demos=demos, policy=policy, **settings))
 

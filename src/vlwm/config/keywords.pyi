@@ -146,6 +146,8 @@ class _TrialConfig(TypedDict, total=False):
     trials: int
     split: Literal["test", "validation", "all"]
     unsolved: bool
+    look: Literal["auto", "plain", "wild"]
+    policy: str
     seed: int
 
 class _ProbeConfig(TypedDict, total=False):

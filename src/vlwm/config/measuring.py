@@ -16,6 +16,12 @@ class TrialConfig(Settings):
         "test", "Episodes to draw from: choose on validation, report on test; all includes training episodes."
     )
     unsolved: bool = setting(False, "Draw only trials whose goal does not hold at the start.")
+    look: Literal["auto", "plain", "wild"] = setting(
+        "auto", "How a built-in task is drawn; auto takes the look of the data, or for fresh episodes the model's."
+    )
+    policy: str = setting(
+        "", "Draw trials from fresh episodes of this demonstrator: for cube, plan, markov or mixture."
+    )
     seed: int = setting(0, "Decides the trials and the planner's random draws.", 0, 2**31)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from vlwm.config import CollectConfig, Workers, keywords
+from vlwm.data.screening import recording_fault
 from vlwm.data.source import SOURCE
 from vlwm.data.writer import Hdf5Writer
 from vlwm.datasets.resumable import Job, make_dataset
@@ -96,6 +97,13 @@ class _Recording(Job):
         task, size = make_task(self.task), self.config.image_size
         step = max(1, _FRAME_BYTES_PER_WRITE // (3 * size**2))
         trajectories = demonstrate(_demonstrator(self), episodes, self.config.seed)
+        for episode, trajectory in zip(episodes, trajectories, strict=True):
+            if trajectory.frames is not None:
+                # A picture rightly stands still while the state does, whatever the actions.
+                fault = recording_fault(
+                    trajectory.frames, trajectory.states if trajectory.states.size else trajectory.actions
+                )
+                require(not fault, f"{task.name}'s camera {fault} in episode {episode}. Check its render().")
         lengths = np.array([len(trajectory.states) for trajectory in trajectories])
         states = np.concatenate([trajectory.states for trajectory in trajectories])
         shots = episode_shots(states, np.cumsum(lengths) - lengths, lengths) if self.config.look == "wild" else None

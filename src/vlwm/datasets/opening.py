@@ -12,7 +12,7 @@ from vlwm.config import keywords
 from vlwm.config.reading import NO_STATE, ReadConfig
 from vlwm.data.alignment import aligned
 from vlwm.data.assembly import assemble
-from vlwm.data.columns import matching
+from vlwm.data.columns import matching, read_column
 from vlwm.data.dataset import Dataset, Simulated
 from vlwm.data.formats import arrays, blame_files, read_source
 from vlwm.data.screening import screened
@@ -74,7 +74,11 @@ def _source(path: str | os.PathLike[str] | Mapping[str, Any]) -> Iterator[Source
 def _dataset(source: Source, reading: ReadConfig) -> Dataset:
     dataset = assemble(source, reading)
     shapes = {name: column.shape[1:] for name, column in dataset.columns.items()}
-    if found := recognise(shapes, dataset.actions.shape[1], dataset.task):
+
+    def sample(name: str) -> np.ndarray:
+        return read_column(dataset.columns[name], name, dataset.name)[: dataset.lengths[:64].sum()]
+
+    if found := recognise(shapes, dataset.actions.shape[1], dataset.task, sample):
         task, layout = found
         _link(dataset, task, np.concatenate([dataset.column(name) for name in layout], 1))
     require(dataset.stored or dataset.simulated, f"{dataset.name} has neither frames nor states to draw them from.")

@@ -6,15 +6,17 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vlwm.evaluation.trials import Trials
 from vlwm.runtime.files import replacing
 from vlwm.tasks.base import Task
 
-_SIZE, _MOST_FRAMES, _GAP = 128, 26, 4
+_SIZE, _MOST_FRAMES, _GAP = 112, 26, 4
 
 
-def save_animation(path: Path, task: Task, states: np.ndarray, goal: np.ndarray) -> None:
+def save_animation(path: Path, task: Task, trial: Trials, states: np.ndarray) -> None:
     shown = np.unique(np.linspace(0, len(states) - 1, _MOST_FRAMES).round().astype(int))
-    *frames, target = task.render(torch.from_numpy(np.vstack([states[shown], goal])), _SIZE).numpy()
+    frames = [task.draw(torch.from_numpy(states[[step]]), _SIZE, trial.shots(step))[0].numpy() for step in shown]
+    target = trial.dataset.draw(trial.rows + trial.offset, _SIZE)[0].numpy()
     gap = np.full((_SIZE, _GAP, 3), 128, np.uint8)
     first, *rest = (Image.fromarray(np.hstack([frame, gap, target])) for frame in frames)
     durations = [*np.diff(shown * 60).tolist(), 1200]

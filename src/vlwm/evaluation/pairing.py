@@ -19,10 +19,12 @@ from vlwm.runtime.console import note
 from vlwm.tasks import BENCHMARKS, get_task, make_task
 from vlwm.tasks.base import REFERENCE_SIZE, Task, Trajectory
 from vlwm.tasks.gym import HOOKS, STATE, EnvLike, GymTask
+from vlwm.tasks.wild.scenes import episode_shots
 
 # Above any seed that `collect` accepts, so fresh episodes are in no collected file.
 _FRESH_SEEDS = {"test": 2**32, "all": 2**32, "validation": 2**33}
 _FRESH_STEPS_PER_TRIAL = 200
+_MOST_ACTION_RATIO = 10
 _LEAST_LIKENESS, _MOST_LEVELS_APART = 0.5, 10
 
 
@@ -31,13 +33,15 @@ def open_pair(
 ) -> tuple[WorldModel, Dataset]:
     """`data` if given; else the first dataset of the run `name`; else fresh episodes of the model's task."""
     run, reading = Run.of(name), ReadConfig.given(settings)
-    dataset = open_dataset(data, **reading) if data is not None else run.dataset(reading) if run else None
+    require(data is None or not config.policy, "--policy makes fresh episodes, so it takes no --data.")
+    own = run if run and not config.policy else None
+    dataset = open_dataset(data, **reading) if data is not None else own.dataset(reading) if own else None
     model = load(name, Device.of(settings).device, dataset)
     task = model.provenance.task
     if dataset is None:
         model.require_action_statistics()
         require(task in BENCHMARKS, "This model is of no built-in task; give --data.")
-        return model, fresh_episodes(str(task), config)
+        return model, in_look(fresh_episodes(str(task), config), model.provenance.look)
     # An environment can be named in several ways, so its scene decides, if the model has kept that.
     names = {task, dataset.task} - {None}
     other_task = len(names) == 2 and (names <= BENCHMARKS.keys() or model.provenance.scene is None)
@@ -47,7 +51,36 @@ def open_pair(
     )
     if not len(model.provenance.train_keys):
         note("The model does not say which episodes it learned from, so these may be among them.")
+    _check_units(model, dataset)
     return model, dataset
+
+
+def _check_units(model: WorldModel, dataset: Dataset) -> None:
+    """Policies differ in how far they move, but by less than units do."""
+    known = model.provenance
+    if not len(known.train_keys) or known_among(dataset, known.train_keys)[0].any():
+        return
+    actions = np.delete(dataset.actions, dataset.offsets + dataset.lengths - 1, 0)
+    theirs = np.abs(actions).max(initial=0)
+    ours = max(model.action_low.abs().max().item(), model.action_high.abs().max().item())
+    require(
+        not theirs or 1 / _MOST_ACTION_RATIO <= theirs / ours <= _MOST_ACTION_RATIO,
+        f"{dataset.name} has actions of up to {theirs:.3g}, but the model learned from actions of up to {ours:.3g}. "
+        "Give data in the same units.",
+    )
+
+
+def in_look(dataset: Dataset, look: str) -> Dataset:
+    """The same episodes. In another look than their own, every frame is drawn."""
+    if look in ("auto", dataset.look):
+        return dataset
+    known = dataset.simulated
+    if known is None or known.task not in BENCHMARKS:
+        raise VlwmError(f"--look is for the built-in tasks, and {dataset.name} has no states of one.")
+    shots = episode_shots(known.states, dataset.offsets, dataset.lengths) if look == "wild" else None
+    return replace(
+        dataset, look=look, views={}, drawn_size=max(dataset.frame_shape), simulated=replace(known, shots=shots)
+    )
 
 
 def scene_mismatch(model: WorldModel, dataset: Dataset) -> str | None:
@@ -80,11 +113,13 @@ def with_simulator(dataset: Dataset, named: EnvLike | None) -> tuple[Dataset, Ta
 
 
 def fresh_episodes(task: str, config: TrialConfig) -> Dataset:
-    """New episodes from the built-in demonstrator: enough for about one a trial, even at long offsets."""
+    """New episodes from a built-in demonstrator: enough for about one a trial, even at long offsets."""
     simulator, seed = get_task(task), _FRESH_SEEDS[config.split] + config.seed
-    demonstrator, size = simulator.demonstrator(), simulator.episodes_per_batch
+    policy = config.policy or simulator.policies[0]
+    simulator.require_policy(policy)
+    demonstrator, size = simulator.demonstrator(policy=policy), simulator.episodes_per_batch
     wanted = _FRESH_STEPS_PER_TRIAL * min(max(config.trials, 20), 2000)
     trajectories: list[Trajectory] = []
     while sum(len(trajectory.actions) for trajectory in trajectories) < wanted:
         trajectories += demonstrate(demonstrator, range(len(trajectories), len(trajectories) + size), seed)
-    return from_trajectories(task, trajectories, REFERENCE_SIZE)
+    return replace(from_trajectories(task, trajectories, REFERENCE_SIZE), policy=policy)

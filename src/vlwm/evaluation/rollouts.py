@@ -7,10 +7,12 @@ import torch
 
 from vlwm.evaluation.trials import Trials
 from vlwm.planning.agent import Agent
-from vlwm.tasks.base import Task
+from vlwm.tasks.base import REFERENCE_SIZE, Task
 
 Policy = Callable[[int, np.ndarray], np.ndarray]
 """The step number and the states (N, S), to actions (N, A)."""
+Transform = Callable[[np.ndarray], np.ndarray]
+"""uint8 frames (N, 224, 224, 3), one for each trial, to what the agent sees in their place."""
 
 
 def run_policy(task: Task, trials: Trials, policy: Policy, budget: int) -> np.ndarray:
@@ -23,18 +25,29 @@ def run_policy(task: Task, trials: Trials, policy: Policy, budget: int) -> np.nd
     return np.stack(path, 1)
 
 
-def agent_policy(agent: Agent, task: Task, trials: Trials, budget: int) -> Policy:
+def agent_policy(agent: Agent, task: Task, trials: Trials, budget: int, transform: Transform | None = None) -> Policy:
     """The only bridge from simulator to agent: states become frames here."""
     dataset = trials.dataset
     size = dataset.size_for(agent.model.config.model.image_size)
-    goals = dataset.frames(trials.rows + trials.offset, size)
+    if dataset.look == "wild" and dataset.stored:
+        size = max(dataset.frame_shape)  # a frame's noise shrinks with it
+
+    def recorded(rows: np.ndarray) -> np.ndarray:
+        return (
+            transform(dataset.draw(rows, REFERENCE_SIZE).numpy()) if transform else dataset.frames(rows, size).numpy()
+        )
+
+    def live(step: int, states: np.ndarray) -> np.ndarray:
+        frames = task.draw(torch.from_numpy(states), REFERENCE_SIZE if transform else size, trials.shots(step)).numpy()
+        return transform(frames) if transform else frames
+
+    goals = recorded(trials.rows + trials.offset)
     agent.reset(budget)
 
     def policy(step: int, states: np.ndarray) -> np.ndarray:
         if not agent.needs_frame:
             return agent.act(None, goals)
-        frames = task.render(torch.from_numpy(states), size) if step else dataset.frames(trials.rows, size)
-        return agent.act(frames, goals)
+        return agent.act(live(step, states) if step or dataset.look == "wild" else recorded(trials.rows), goals)
 
     return policy
 

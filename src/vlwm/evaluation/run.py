@@ -18,9 +18,10 @@ from vlwm.data.dataset import Dataset
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import VlwmError, require
 from vlwm.evaluation.animation import save_animation
-from vlwm.evaluation.pairing import open_pair, scene_mismatch, with_simulator
-from vlwm.evaluation.rollouts import agent_policy, control_policy, run_policy
-from vlwm.evaluation.trials import Trials, check_redraw, draw_trials, eligible_episodes
+from vlwm.evaluation.fidelity import check_redraw, check_replay, rules_fingerprint
+from vlwm.evaluation.pairing import in_look, open_pair, scene_mismatch, with_simulator
+from vlwm.evaluation.rollouts import Transform, agent_policy, control_policy, run_policy
+from vlwm.evaluation.trials import Trials, draw_trials, eligible_episodes
 from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.planning.agent import Agent, default_planner, settings_read
 from vlwm.runs import records
@@ -28,7 +29,7 @@ from vlwm.runs.records import CONTROLS, Outcome
 from vlwm.runs.run import Run
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar
-from vlwm.tasks.base import Task
+from vlwm.tasks.base import Benchmark, Task
 from vlwm.tasks.gym import EnvLike
 
 MAX_BUDGET = 10_000
@@ -42,16 +43,27 @@ def evaluate(
     task: EnvLike | None = None,
     planners: Sequence[str] = (),
     solver: str | None = None,
+    transform: Transform | None = None,
     out: str | os.PathLike[str] | None = None,
     **settings: Unpack[keywords.Evaluating],
 ) -> list[Outcome]:
     """Run the trials, add their outcomes to `out`, and return them. Cells already there are not rerun.
 
     `data` defaults to a run's own, or else to fresh episodes. `task` is the environment, if it is not a built-in one.
+    `transform` changes each batch of 224 px frames and goals before the agent sees it; its name labels the rows.
     """
     keywords.check(settings, keywords.Evaluating)
+    planners = [planners] if isinstance(planners, str) else planners
+    named = isinstance(planners, Sequence) and all(isinstance(name, str) for name in planners)
+    require(named, f"planners is {planners!r}; give a list of names.")
+    require(
+        task is None or isinstance(task, str) or callable(task), "Give task as a name, or a function that makes it."
+    )
+    require(out is None or isinstance(out, str | os.PathLike), f"out is {out!r}; give the path of a folder.")
+    require(transform is None or hasattr(transform, "__name__"), "Give transform as a named function of frames.")
     config, protocol = TrialConfig.of(settings), Protocol.of(settings)
     budgets = {offset: _budget_steps(protocol.budget, offset) for offset in protocol.offsets}
+    require(budgets, "offsets is empty; give at least one.")
     distributed.start()
     loaded, dataset = open_pair(model, data, settings, config)
     make_agent = partial(Agent, loaded, seed=config.seed, solver=solver, **AgentConfig.given(settings))
@@ -60,19 +72,22 @@ def evaluate(
     agents = [
         make_agent(planner=name, **own) for name, own in _settings_by_planner(loaded, names, solver, search).items()
     ]
-    policies: dict[str, Agent | None] = {agent.planner.label: agent for agent in agents}
+    suffix = f"+{transform.__name__.strip('<>')}" if transform else ""
+    policies: dict[str, Agent | None] = {agent.planner.label + suffix: agent for agent in agents}
     policies |= dict.fromkeys(name for name in CONTROLS if protocol.controls or name in planners)
     if mismatch := scene_mismatch(loaded, dataset):
         raise VlwmError(mismatch)
     dataset, simulator = with_simulator(dataset, task)
+    episodes = eligible_episodes(dataset, loaded.provenance, config.split)
     if not len(loaded.provenance.train_keys) and data is not None:
         config = replace(config, split="all")  # no trial is known to be held out
-    episodes = eligible_episodes(dataset, loaded.provenance, config.split)
     check_redraw(dataset, episodes)
+    check_replay(dataset, simulator, episodes)
+    dataset = in_look(dataset, config.look)
     all_trials = [draw_trials(dataset, simulator, episodes, offset, config) for offset in budgets]
     run = Run.for_results(model, out)
-    runner = _Runner(loaded, checkpoint.fingerprint(loaded), simulator, config, run.folder)
-    trial_set = _trial_set(dataset, episodes, config)
+    runner = _Runner(loaded, checkpoint.fingerprint(loaded), simulator, config, run.folder, transform)
+    trial_set = distributed.on_leader(lambda: _trial_set(dataset, simulator, episodes, config))
     cells = {
         (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset]): (agent, trials)
         for label, agent in policies.items()
@@ -102,14 +117,14 @@ class _Runner:
     task: Task
     config: TrialConfig
     folder: Path
+    transform: Transform | None
 
     def run(self, label: str, agent: Agent | None, trials: Trials, trial_set: str, budget: int) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for first in range(0, len(trials.rows), _TRIALS_PER_BATCH):
-            part = slice(first, first + _TRIALS_PER_BATCH)
-            batch = replace(trials, rows=trials.rows[part], starts=trials.starts[part], goals=trials.goals[part])
+            batch = trials.part(slice(first, first + _TRIALS_PER_BATCH))
             if agent:
-                policy = agent_policy(agent, self.task, batch, budget)
+                policy = agent_policy(agent, self.task, batch, budget, self.transform)
             else:
                 policy = control_policy(label, self.task, batch, self.config.seed + first)
             paths = run_policy(self.task, batch, policy, budget)
@@ -141,6 +156,7 @@ class _Runner:
             held_at_end=bool(reached[-1]),
             final_distance=float(f"{self.task.distance(path, goal)[-1]:.4g}"),
             object_success=None if by_object is None else bool(by_object[1:].any()),
+            policy=dataset.policy,
         )
 
     def _animate(self, outcomes: list[Outcome], paths: np.ndarray, trials: Trials) -> None:
@@ -148,7 +164,7 @@ class _Runner:
         firsts = {o.success: i for i, o in reversed(list(enumerate(outcomes))) if not o.solved_at_start}
         for i in firsts.values():
             path = self.folder / records.ANIMATIONS / records.animation_name(outcomes[i])
-            save_animation(path, self.task, paths[i, : outcomes[i].steps + 1], trials.goals[i])
+            save_animation(path, self.task, trials.part(slice(i, i + 1)), paths[i, : outcomes[i].steps + 1])
 
 
 def _settings_by_planner(
@@ -168,6 +184,9 @@ def _budget_steps(budget: int | str, offset: int) -> int:
     return steps
 
 
-def _trial_set(dataset: Dataset, episodes: np.ndarray, config: TrialConfig) -> str:
+def _trial_set(dataset: Dataset, task: Task, episodes: np.ndarray, config: TrialConfig) -> str:
     pool = zlib.crc32(episodes.tobytes(), int(dataset.fingerprint, 16))
-    return f"{config.split}{'-unsolved' * config.unsolved}-{pool:08x}-seed{config.seed}-n{config.trials}"
+    if not isinstance(task, Benchmark):
+        pool ^= rules_fingerprint(dataset, task, episodes)
+    kind = config.split + "-unsolved" * config.unsolved + "-wild" * (dataset.look == "wild")
+    return f"{kind}-{pool:08x}-seed{config.seed}-n{config.trials}"

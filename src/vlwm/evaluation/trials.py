@@ -6,13 +6,14 @@ import numpy as np
 
 from vlwm.config import TrialConfig
 from vlwm.data.dataset import Dataset
-from vlwm.data.split import known_among
+from vlwm.data.split import episode_keys, known_among
 from vlwm.errors import require
 from vlwm.model.world_model import Provenance
 from vlwm.runtime.console import note
 from vlwm.tasks.base import Task
 
-_REDRAW_SIZE, _REDRAW_MEAN_LIMIT, _REDRAW_PEAK_LIMIT = 32, 8, 60
+_UNMET_PER_VALIDATION_EPISODE = 4
+_MUCH_LATER = 100_003
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,28 @@ class Trials:
     starts: np.ndarray
     goals: np.ndarray
 
+    def shots(self, step: int) -> np.ndarray | None:
+        """In the wild look: each episode's scene, long after the episode and so after the goal's picture."""
+        shots = self.dataset.simulated and self.dataset.simulated.shots_at(self.rows)
+        return None if shots is None else shots + np.array([0, _MUCH_LATER + step])
+
+    def part(self, chosen: slice) -> "Trials":
+        return Trials(self.dataset, self.offset, self.rows[chosen], self.starts[chosen], self.goals[chosen])
+
 
 def eligible_episodes(dataset: Dataset, provenance: Provenance, split: str) -> np.ndarray:
-    """Episodes of `dataset` in `split`. Data that the model has never met serves as either."""
+    """Episodes of `dataset` in `split`. Of data that the model has never met, a quarter is for validation."""
     trained, validation = known_among(dataset, provenance.train_keys, provenance.validation_keys)
-    if split == "all" or not (trained | validation).any():
+    made_for_the_split = dataset.path is None and dataset.stored is None
+    if split == "all" or made_for_the_split:
         return np.arange(len(dataset))
+    if not (trained | validation).any():
+        validation = episode_keys(dataset) % _UNMET_PER_VALIDATION_EPISODE == 0
     chosen = ~trained & (validation if split == "validation" else ~validation)
     require(
         chosen.any(),
-        f"{dataset.name} has no {split} episodes: the model was trained on {trained.sum()} of its {len(dataset)}. "
-        "Give other --data, or --split all to score on training episodes.",
+        f"{dataset.name} has no {split} episodes: of its {len(dataset)}, the model was trained on {trained.sum()}, "
+        f"and {validation.sum()} are for validation. Give other --data, or --split all to score on every episode.",
     )
     return np.flatnonzero(chosen)
 
@@ -57,19 +69,3 @@ def draw_trials(dataset: Dataset, task: Task, episodes: np.ndarray, offset: int,
         note(f"Offset {offset} has only {len(rows)} {config.split} trials; running all of them.")
     rows = np.sort(np.random.default_rng([config.seed, offset]).permutation(rows)[: config.trials])
     return Trials(dataset, offset, rows, states[rows], states[rows + offset])
-
-
-def check_redraw(dataset: Dataset, episodes: np.ndarray) -> None:
-    """Stop if stored states, redrawn, are not the stored frames: scores would then mean nothing."""
-    if dataset.stored is None:
-        return
-    rows = dataset.offsets[episodes[:8]]
-    # Small frames forgive antialiasing, compression and shadow quality, but not a misplaced object.
-    size = min(_REDRAW_SIZE, *dataset.frame_shape)
-    gaps = (dataset.frames(rows, size).float() - dataset.draw(rows, size)).abs().flatten(1)
-    mean, peak = gaps.mean(1).median().item(), gaps.amax(1).median().item()
-    require(
-        mean <= _REDRAW_MEAN_LIMIT and peak <= _REDRAW_PEAK_LIMIT,
-        f"{dataset.name}: its states, redrawn, do not give its frames (they differ by {mean:.1f} levels on "
-        f"average and {peak:.0f} at worst). The file is from another scene, or its columns are misaligned.",
-    )

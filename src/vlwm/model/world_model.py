@@ -27,6 +27,7 @@ class Provenance:
     """What a model learned from, so that evaluation can keep clear of it."""
 
     task: str | None = None
+    look: str = "plain"
     train_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     validation_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     scene: np.ndarray | None = None

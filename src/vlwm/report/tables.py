@@ -42,6 +42,7 @@ def make_tables(outcomes: Sequence[Outcome], names: dict[str, str] | None = None
     for (task, trial_set), same_trials in grouped(outcomes, lambda o: (o.task, o.trial_set)).items():
         split = trial_set.split("-")[0].replace("all", "training and held-out")
         kind = f"{split} trials{' not solved at the start' * ('unsolved' in trial_set)}"
+        kind += f"{', wild look' * ('-wild-' in trial_set)}, data policy {same_trials[-1].policy or 'unknown'}"
         for budget, chosen in _by_budget(same_trials).items():
             tables.append(_table(f"{task}: {kind}, budget {budget}", chosen, names or {}))
     return tables

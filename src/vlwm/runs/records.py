@@ -41,7 +41,7 @@ class Outcome:
     planner: str
     """With its settings, as in `p1-k3`."""
     trial_set: str
-    """Split, data fingerprint, trial seed and count. Equal sets hold identical trials at each offset."""
+    """Split, look, data fingerprint, trial seed and count. Equal sets hold identical trials at each offset."""
     offset: int
     budget: int
     episode: int
@@ -57,6 +57,8 @@ class Outcome:
     final_distance: float
     object_success: bool | None
     """Success by the moved object alone, where the task's rule asks for more."""
+    policy: str | None = None
+    """What chose the actions in the episode, and so the goal; None if its file does not say."""
 
     @property
     def cell(self) -> tuple[str, str, str, int, int]:

@@ -1,8 +1,10 @@
 """The benchmark tasks. Each is imported on first use, so that its simulator is needed only then."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from pkgutil import resolve_name
+
+import numpy as np
 
 from vlwm.errors import require
 from vlwm.tasks.base import Benchmark
@@ -13,12 +15,31 @@ BENCHMARKS = {
     "pusht": "vlwm.tasks.pusht:PushT",
     "cube": "vlwm.tasks.cube:Cube",
 }
-# Task, action size, state columns, and a column that marks the task in a file that does not name it.
-_LAYOUTS = (
-    ("tworoom", 2, {"pos_agent": (2,)}, "pos_agent"),
-    ("tworoom", 2, {"proprio": (2,)}, "distance_to_target"),
-    ("pusht", 2, {"state": (7,)}, "proprio"),
-    ("cube", 5, {"qpos": (21,), "qvel": (20,)}, "qpos"),
+Columns = Callable[[str], np.ndarray]
+
+
+def _within(values: np.ndarray, low: float | list[float], high: float) -> np.ndarray:
+    return ((low <= values) & (values <= high)).all(1)
+
+
+def _like_pusht(read: Columns) -> np.ndarray:
+    state, proprio = read("state"), read("proprio")
+    pusher_twice = proprio.shape[1:] == (4,) and np.isclose(proprio, state[:, [0, 1, 5, 6]], atol=1e-3).all(1)
+    return _within(state[:, :4], 5, 507) & _within(state[:, 4:5], -7, 7) & pusher_twice
+
+
+def _like_cube(read: Columns) -> np.ndarray:
+    qpos = read("qpos")
+    return np.isclose(np.linalg.norm(qpos[:, 17:], axis=1), 1, atol=1e-3) & _within(qpos[:, 14:17], [0.1, -0.5, 0], 0.8)
+
+
+# Task, action size and state columns; then, for a file that names no task, a column that it must also have, and
+# which of its rows hold such values as the task's.
+_LAYOUTS: tuple[tuple[str, int, dict[str, tuple[int]], str, Callable[[Columns], np.ndarray]], ...] = (
+    ("tworoom", 2, {"pos_agent": (2,)}, "pos_agent", lambda read: _within(read("pos_agent"), 13, 211)),
+    ("tworoom", 2, {"proprio": (2,)}, "distance_to_target", lambda read: _within(read("proprio"), 13, 211)),
+    ("pusht", 2, {"state": (7,)}, "proprio", _like_pusht),
+    ("cube", 5, {"qpos": (21,), "qvel": (20,)}, "qpos", _like_cube),
 )
 
 
@@ -36,11 +57,11 @@ def make_task(named: EnvLike) -> Benchmark | GymTask:
 
 
 def recognise(
-    shapes: Mapping[str, tuple[int, ...]], action_dim: int, named: str | None
+    shapes: Mapping[str, tuple[int, ...]], action_dim: int, named: str | None, read: Columns
 ) -> tuple[str, tuple[str, ...]] | None:
     """The task whose states a dataset with these column shapes holds, and the columns that hold them."""
-    for task, task_action_dim, layout, mark in _LAYOUTS:
-        identified = named == task or (named is None and mark in shapes)
-        if identified and action_dim == task_action_dim and layout.items() <= shapes.items():
+    for task, task_action_dim, layout, mark, alike in _LAYOUTS:
+        fits = action_dim == task_action_dim and layout.items() <= shapes.items()
+        if fits and (named == task or (named is None and mark in shapes and alike(read).mean() > 0.6)):
             return task, tuple(layout)
     return None

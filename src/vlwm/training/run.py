@@ -91,6 +91,7 @@ def prepare(
         require(len(segments), f"No {name} episode has the {frameskip} steps of one action block.")
     task, first = min(tasks or {dataset.task for dataset in datasets if dataset.task}, default=None), datasets[0]
     provenance = Provenance(
+        look=datasets[0].look,
         task=task,
         train_keys=with_action_keys(datasets, split.train),
         validation_keys=with_action_keys(datasets, split.validation),
