@@ -11,6 +11,11 @@ import torch
 from stable_worldmodel.data.formats.hdf5 import HDF5Dataset
 from timing import serve, timed
 
+try:
+    from stable_worldmodel.planning import solver as solvers
+except ImportError:  # release 0.1.1
+    from stable_worldmodel import solver as solvers
+
 ENVIRONMENTS = {
     "tworoom": ("swm/TwoRoom-v1", {}),
     "pusht": ("swm/PushT-v1", {}),
@@ -38,7 +43,9 @@ def lewm(device):
 
 def solver(device, candidates, iterations):
     model = lewm(device).eval().requires_grad_(False)
-    return swm.solver.CEMSolver(model, num_samples=candidates, n_steps=iterations, topk=candidates // 10, device=device)
+    if not hasattr(model, "get_cost"):  # after 0.1.1, the cost is apart from the model
+        model = swm.planning.ShootingCostEvaluator(model, swm.planning.GoalMSE())
+    return solvers.CEMSolver(model, num_samples=candidates, n_steps=iterations, topk=candidates // 10, device=device)
 
 
 def plan(device, problems, horizon, candidates, iterations, repeats):

@@ -13,8 +13,9 @@ from peer import ENVIRONMENTS
 
 import vlwm
 from vlwm.config import TrialConfig
+from vlwm.evaluation.pairing import open_pair
 from vlwm.evaluation.rollouts import agent_policy, run_policy
-from vlwm.evaluation.trials import default_dataset, draw_trials, eligible_episodes
+from vlwm.evaluation.trials import draw_trials, eligible_episodes
 from vlwm.report.statistics import wilson
 from vlwm.tasks import get_task
 
@@ -49,9 +50,9 @@ def main():
     options = parser.parse_args()
     name, settings = ENVIRONMENTS[options.task]
     env = gymnasium.make(name, render_mode="rgb_array", **settings).unwrapped
-    model, task = vlwm.load(options.task), get_task(options.task)
     config = TrialConfig(trials=options.trials, unsolved=options.task == "cube")
-    data, agent = default_dataset(options.task, model, options.data, config), vlwm.Agent(model)
+    model, data = open_pair(options.task, options.data, {"device": "cpu"}, config)
+    task, agent = get_task(options.task), vlwm.Agent(model)
     for offset in options.offsets:
         trials = draw_trials(data, task, eligible_episodes(data, model.provenance, "test"), offset, config)
         paths = run_policy(task, trials, agent_policy(agent, task, trials, BUDGET), BUDGET)

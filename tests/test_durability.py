@@ -17,7 +17,7 @@ from vlwm.training import loop
 
 COMMANDS = {
     "collect": "collect tworoom --out {}/out.h5 --episodes 320 --image-size 16 --workers 1",
-    "train": "train DATA --out {} --preset smoke --device cpu --perception-steps 40 --steps 40",
+    "train": "train DATA --out {} --preset smoke --device cpu --steps 40",
     "eval": "eval RUN --out {} --planner p2 guided --trials 10 --offsets 25 50 --device cpu",
     "convert": "convert DATA --out {}/out.h5 --workers 1",
 }
@@ -45,8 +45,13 @@ def results(folder):
 
 def run_killer(signal, count, folder, command):
     killer = [sys.executable, Path(__file__).with_name("killer.py"), signal, str(count), folder, *command]
+    as_in_the_background = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
     done = subprocess.run(
-        killer, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=False
+        [*as_in_the_background, *killer],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        check=False,
     )
     log = (folder / "log").read_text()
     assert done.returncode == 0, done.stderr + log

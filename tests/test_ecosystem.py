@@ -4,11 +4,13 @@ import base64
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ import vlwm
 from vlwm import VlwmError, checkpoint
 from vlwm.cli import main
 from vlwm.runtime.files import read_rows
+from vlwm.training import loop
 
 ROOT = Path(__file__).parent.parent
 
@@ -61,6 +64,17 @@ def test_a_lewm_models_trials_are_not_called_held_out(lewm, tworoom_file, tmp_pa
     flags = f"--data {tworoom_file} --out {tmp_path} --offsets 25 --trials 2 --candidates 4 --elites 2 --iterations 1"
     assert main(["eval", str(lewm[0]), *flags.split()]) == 0
     assert "training and held-out trials" in capsys.readouterr().out
+
+
+def test_a_lewm_training_folder_gives_its_last_epoch_or_the_one_named(lewm, tmp_path):
+    shutil.copy(lewm[0] / "config.json", tmp_path)
+    weights = torch.load(lewm[0] / "weights.pt")
+    for epoch in (2, 9, 10):
+        weights["encoder.embeddings.cls_token"].fill_(epoch)
+        torch.save(weights, tmp_path / f"weights_epoch_{epoch}.pt")
+    assert vlwm.load(tmp_path).encoder.class_token.unique() == 10
+    assert vlwm.load(tmp_path / "weights_epoch_2.pt").encoder.class_token.unique() == 2
+    assert main(["inspect", str(tmp_path / "weights_epoch_2.pt")]) == 0
 
 
 class Trap:
@@ -119,7 +133,8 @@ class Hub(BaseHTTPRequestHandler):
         if repository is None:
             self.answer({}, 404, {"X-Error-Code": "RepoNotFound"})
         elif self.path.startswith("/api"):
-            self.answer({"id": "/".join(parts[:2]), "private": repository["private"], "sha": self.COMMIT})
+            about = {"id": "/".join(parts[:2]), "private": repository["private"], "sha": self.COMMIT}
+            self.answer(about | {"siblings": [{"rfilename": name} for name in repository["files"]]})
         elif (content := repository["files"].get(parts[-1])) is None:
             self.answer({}, 404, {"X-Error-Code": "EntryNotFound"})
         else:
@@ -153,6 +168,8 @@ def test_models_go_to_the_hub_and_come_back(run_folder, model, lewm, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     published = {path.name: path.read_bytes() for path in lewm[0].iterdir()} | {"modeling.py": b"raise SystemExit"}
     server.repositories, server.fetched = {"lab/lewm": {"private": False, "files": published}}, set()
+    epochs = {f"weights_epoch_{n}.pt": published["weights.pt"] if n == 10 else b"old" for n in (9, 10)}
+    server.repositories["lab/epochs"] = {"private": False, "files": epochs | {"config.json": published["config.json"]}}
     server.repositories["lab/open"] = {"private": False, "files": {}}
     threading.Thread(target=server.serve_forever, daemon=True).start()
     (tmp_path / "runs").mkdir()
@@ -162,6 +179,7 @@ def test_models_go_to_the_hub_and_come_back(run_folder, model, lewm, tmp_path):
         "push tworoom lab/open": "add --public",
         "inspect me/room": "",
         "inspect lab/lewm": "",
+        "inspect lab/epochs": "",
         "save me/typo --out a": "As a hub id",
         "save lab/open --out a": "neither weights.safetensors nor weights.pt",
         "save runs/typo --out a": "tworoom).\n",
@@ -186,10 +204,10 @@ def test_models_go_to_the_hub_and_come_back(run_folder, model, lewm, tmp_path):
     assert statuses == [str(int(bool(cause))) for cause in commands.values()], done.stderr
     assert all(cause in done.stderr for cause in commands.values())
     assert checkpoint.fingerprint(model) in done.stdout
-    assert checkpoint.fingerprint(vlwm.load(lewm[0])) in done.stdout
+    assert done.stdout.count(checkpoint.fingerprint(vlwm.load(lewm[0]))) == 2
     assert server.repositories["me/room"]["private"]
     assert b'vlwm.load("me/room")' in server.repositories["me/room"]["files"]["README.md"]
-    assert "modeling.py" not in server.fetched
+    assert not {"modeling.py", "weights_epoch_9.pt"} & server.fetched
 
 
 def test_a_saved_models_card_has_its_test_scores(tworoom_file, tmp_path):
@@ -215,6 +233,25 @@ def test_metrics_reach_tensorboard_and_wandb(tworoom_file, tmp_path):
     record = next(tmp_path.glob("run/wandb/offline-run-*/*.wandb")).read_bytes()
     assert b"dynamics/effective_rank" in record
     assert json.dumps(rows[-1]["loss"])[:12].encode() in record
+
+
+def test_only_a_resumed_run_keeps_its_wandb_id(tworoom, tmp_path, monkeypatch):
+    wandb = MagicMock(Error=LookupError)
+    record = wandb.init.return_value
+    record.__exit__.return_value = False
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+
+    def attempt(reports):
+        record.log.side_effect = [None] * reports + [KeyboardInterrupt]
+        with pytest.raises(KeyboardInterrupt):
+            vlwm.train(tworoom, tmp_path / "run", "smoke", wandb="rooms")
+        return wandb.init.call_args.kwargs["id"]
+
+    first = attempt(3)
+    assert attempt(1) == first
+    shutil.rmtree(tmp_path / "run")
+    assert attempt(1) != first
 
 
 @pytest.mark.parametrize("method", ["vlwm", "lewm"])

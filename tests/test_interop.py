@@ -82,7 +82,7 @@ def test_a_bundled_model_plans_in_the_peers_evaluation(solver, episodes):
         else {"num_samples": 100, "n_steps": 10, "topk": 10}
     )
     policy = swm.policy.WorldModelPolicy(
-        getattr(swm.solver, solver)(cost, **options),
+        getattr(peer.solvers, solver)(cost, **options),
         swm.PlanConfig(horizon=5, receding_horizon=5, action_block=5),
         process=cost.process,
         transform=cost.transform,

@@ -20,14 +20,21 @@ def download(repository: str, if_missing: str) -> Path:
     """The cached folder of a vlwm or a LeWM model. No other file of the repository is fetched."""
     with client(f"{if_missing} As a hub id") as hub:
         for description, weights in ((native.DESCRIPTION, native.WEIGHTS), (lewm.CONFIG, lewm.WEIGHTS)):
+            folder = None
             try:
                 folder = Path(hub.hf_hub_download(repository, description)).parent
                 hub.hf_hub_download(repository, weights, revision=folder.name)  # the same commit
                 return folder
             except hub.errors.EntryNotFoundError as error:
                 failure = error
-        if isinstance(failure, hub.errors.LocalEntryNotFoundError):
+        unreachable = isinstance(failure, hub.errors.LocalEntryNotFoundError)
+        if folder and unreachable and lewm.is_checkpoint(folder):
+            return folder
+        if unreachable:
             raise failure
+        files = hub.model_info(repository, revision=folder.name).siblings if folder else None
+        if folder and (last := lewm.final_weights(file.rfilename for file in files or ())):
+            return Path(hub.hf_hub_download(repository, last, revision=folder.name)).parent
         raise VlwmError(f"the repository has neither {native.WEIGHTS} nor {lewm.WEIGHTS}.")
 
 

@@ -1,4 +1,4 @@
-"""LeWM's published folders: `weights.pt`, a flat state dict, and `config.json`.
+"""LeWM's folders: `config.json` and a flat state dict, as `weights.pt` or one `weights_epoch_N.pt` an epoch.
 
 The config names classes to import. Only its numbers are read, and the weights are unpickled as plain tensors.
 """
@@ -6,6 +6,7 @@ The config names classes to import. Only its numbers are read, and the weights a
 import math
 import pickle
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -54,13 +55,29 @@ _RENAMINGS = (
 )
 
 
-def is_checkpoint(folder: Path) -> bool:
-    return (folder / WEIGHTS).is_file()
+def final_weights(names: Iterable[str]) -> str | None:
+    """Among a folder's files: the published weights, or else those of the last epoch."""
+    matches = filter(None, (re.fullmatch(r"weights(?:_epoch_([0-9]+))?\.pt", name) for name in names))
+    return max(((float(match[1] or math.inf), match[0]) for match in matches), default=(0, None))[1]
 
 
-def read(folder: Path, actions: np.ndarray | None) -> WorldModel:
+def _weights_file(path: Path) -> Path | None:
+    if path.suffix == ".pt" and path.is_file():
+        return path
+    name = final_weights(file.name for file in path.glob("weights*.pt"))
+    return path / name if name else None
+
+
+def is_checkpoint(path: Path) -> bool:
+    """A folder, or one of its files of weights."""
+    return _weights_file(path) is not None
+
+
+def read(path: Path, actions: np.ndarray | None) -> WorldModel:
     """`actions` (N, A) give the scale, the bounds and, by their size, the frame skip."""
-    description, saved = read_json(folder / CONFIG), _tensors(folder / WEIGHTS)
+    weights = _weights_file(path) or path / WEIGHTS
+    folder = weights.parent
+    description, saved = read_json(folder / CONFIG), _tensors(weights)
     try:
         tensors = _renamed(saved)
         block = tensors["predictor.action_in.0.weight"].shape[1]
@@ -73,7 +90,7 @@ def read(folder: Path, actions: np.ndarray | None) -> WorldModel:
         model = build(_config(folder, description, tensors, block // size), tensors, Provenance())
     except (KeyError, TypeError, IndexError, RuntimeError) as error:
         problem = " ".join(str(error).split())
-        raise VlwmError(f"{folder}: {CONFIG} and {WEIGHTS} do not make a LeWM model: {problem:.200}") from None
+        raise VlwmError(f"{folder}: {CONFIG} and {weights.name} do not make a LeWM model: {problem:.200}") from None
     if actions is not None:
         model.fit_actions(actions)
     return model

@@ -207,8 +207,9 @@ class Dataset:
     def draw(self, rows: np.ndarray, size: int, device: torch.device | None = None) -> Tensor:
         if self.simulated is None:
             raise VlwmError(f"{self.name} has no states of a known task to draw missing frames from.")
-        states = torch.from_numpy(self.simulated.states[rows]).to(device)
-        return self.simulated.render(states, size, self.simulated.shots_at(rows))
+        states = torch.from_numpy(self.simulated.states[rows])
+        states = states if states.dtype == torch.float64 else states.to(device)  # Apple's GPU has no float64
+        return self.simulated.render(states, size, self.simulated.shots_at(rows)).to(device)
 
     def column(self, name: str) -> np.ndarray:
         """One of `columns` as (rows, width), checked to be finite within episodes."""

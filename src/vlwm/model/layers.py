@@ -7,9 +7,15 @@ from torch import Tensor, nn
 from vlwm.model.linear import Linear
 from vlwm.runtime import distributed
 
+_MOST_ROWS = 65_535  # of CUDA's fused attention, which gives each row a place in its launch grid
+
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     """Attention on (B, T, heads, size) tensors. `mask` (.., Tq, Tk) is true where a key may be read."""
+    if len(query) > _MOST_ROWS:
+        parts = (slice(first, first + _MOST_ROWS) for first in range(0, len(query), _MOST_ROWS))
+        own = mask is not None and mask.ndim == 4 and len(mask) > 1
+        return torch.cat([attend(query[p], key[p], value[p], mask[p] if own else mask, dropout) for p in parts])  # type: ignore[index]
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
     if not (query.is_cpu and query.dtype == torch.bfloat16):
         return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)

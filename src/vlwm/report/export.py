@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from vlwm.report.fonts import save_figure
 from vlwm.report.items import Cell, Plot, Row, Section, Sheet
 from vlwm.runtime.files import replacing, write_text
 
@@ -31,7 +32,7 @@ def export(sections: Sequence[Section], folder: Path) -> None:
         else:
             for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
                 with replacing(folder / f"{name}.{suffix}") as scratch:
-                    item.figure.savefig(scratch, format=suffix, dpi=150, metadata=metadata)
+                    save_figure(item.figure, scratch, suffix, dpi=150, metadata=metadata)
 
 
 def _sheets_and_plots(sections: Sequence[Section]) -> Iterator[Sheet | Plot]:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from vlwm.report import latents, pictures
 from vlwm.report.export import export as export_sections
 from vlwm.report.figures import learning_figure, success_figure
+from vlwm.report.fonts import save_figure
 from vlwm.report.items import Cell, Item, Plot, Row, Section, Sheet
 from vlwm.report.run_files import RunFiles, name_models
 from vlwm.report.statistics import paired
@@ -97,7 +98,7 @@ def _success_items(table: Table) -> list[Item]:
 def _svg(figure: Figure) -> str:
     buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "vlwm"}):  # so that the same results give the same page
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
+        save_figure(figure, buffer, "svg", metadata={"Date": None})
     return _uri(buffer.getvalue(), "image/svg+xml")
 
 

@@ -20,7 +20,7 @@ from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.runs import records
 from vlwm.runs.records import Imagined, Outcome
 from vlwm.runtime import distributed
-from vlwm.runtime.files import read_rows, replacing, require_same, write_json, write_rows
+from vlwm.runtime.files import portable_path, read_rows, replacing, require_same, write_json, write_rows
 
 FORMAT = 2
 _WORK = (records.MODEL, records.RESUME, records.FEATURES, records.METRICS)
@@ -91,8 +91,7 @@ class Run:
 
     def _entry(self, dataset: Dataset) -> dict[str, Any]:
         return {
-            # A relative path keeps working when a run and its data move together.
-            "path": dataset.path and os.path.relpath(dataset.path, self.folder.resolve()),
+            "path": dataset.path and portable_path(dataset.path, self.folder.resolve()),
             "fingerprint": dataset.fingerprint,
             "frames": dataset.frames_fingerprint,
             "reading": dataset.reading.flat(),

@@ -4,22 +4,25 @@ import psutil
 import torch
 
 from vlwm.errors import require
+from vlwm.runtime import distributed
 
 
 def resolve_device(name: str) -> torch.device:
-    present = ["cpu"]
-    if torch.backends.mps.is_available():
-        present += ["mps"]
-    if torch.cuda.is_available():
-        present += [f"cuda:{i}" for i in range(torch.cuda.device_count())] + ["cuda"]
-    require(name in [*present, "auto"], f"Device {name!r} is not here; choose from {', '.join(present)}.")
-    name = present[-1] if name == "auto" else name
-    return torch.device(f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name)
+    present, accelerator = ["cpu"], torch.accelerator.current_accelerator(check_available=True)
+    # Ranks have no way to exchange tensors that are on Apple's GPU.
+    if accelerator and not (accelerator.type == "mps" and distributed.ranks() > 1):
+        present += [f"{accelerator.type}:{i}" for i in range(torch.accelerator.device_count())] + [accelerator.type]
+    where = "open to several ranks" if distributed.ranks() > 1 else "here"
+    require(str(name) in [*present, "auto"], f"Device {name!r} is not {where}; choose from {', '.join(present)}.")
+    device = torch.device(present[-1] if name == "auto" else name)
+    if device.type == "cpu" or device.index is not None:
+        return device
+    return torch.device(device.type, torch.accelerator.current_device_index())
 
 
 def require_memory(needed: float, work: str, advice: str = "", device: torch.device | None = None) -> None:
     """Refuse work that cannot fit. The system would kill the process without a word, perhaps hours later."""
-    on_gpu = device is not None and device.type == "cuda"
+    on_gpu = device is not None and device.type == "cuda"  # Apple's shares the machine's memory
     present = torch.cuda.get_device_properties(device).total_memory if on_gpu else psutil.virtual_memory().total
     require(
         needed <= present,
@@ -32,7 +35,8 @@ def resolve_dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision != "auto":
         return getattr(torch, precision)
     if device.type == "cuda":
-        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            fast = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         fast = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if fast else torch.float32

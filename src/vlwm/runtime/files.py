@@ -52,6 +52,15 @@ def exclusive(folder: Path, *subfolders: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+        (folder / ".lock").touch()  # it also marks the folder as ours, and on Windows a release deletes it
+
+
+def portable_path(path: Path, start: Path) -> str:
+    """Relative to `start`, so that the two can move together, unless they are on different drives."""
+    try:
+        return os.path.relpath(path, start).replace(os.sep, "/")
+    except ValueError:
+        return path.as_posix()
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:

@@ -7,9 +7,10 @@ import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import loky
+import psutil
 import torch
 
 from vlwm.errors import VlwmError
@@ -43,6 +44,9 @@ def _start_worker(parent: int) -> None:
 
 def _end_with(parent: int) -> None:
     """After kill -9 of the parent, an orphan would keep its folder locked against the rerun."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    # Not by getppid: on Windows it never changes, and in a virtual environment it names a launcher.
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.1)
     os._exit(1)

@@ -1,6 +1,6 @@
 """Sending the rows of `metrics.jsonl` to TensorBoard or Weights & Biases too."""
 
-import hashlib
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,9 +9,12 @@ from typing import Any
 from vlwm.config import DashboardConfig, RunConfig
 from vlwm.data.columns import first_line
 from vlwm.errors import VlwmError, optional_import
+from vlwm.runs import records
 from vlwm.runtime import distributed
+from vlwm.runtime.files import write_text
 
 Listener = Callable[[dict[str, Any]], None]
+_WANDB_ID = "wandb/id"
 
 
 @contextmanager
@@ -28,6 +31,8 @@ def dashboards(config: DashboardConfig, folder: Path, run: RunConfig) -> Iterato
         for send in senders:
             send(row["stage"], row["update"], numbers)
 
+    if distributed.rank() == 0 and not (folder / records.RESUME).exists():
+        (folder / _WANDB_ID).unlink(missing_ok=True)  # that of an earlier run in this folder
     with ExitStack() as stack:
         if config.tensorboard and distributed.rank() == 0:
             senders.append(stack.enter_context(_tensorboard(folder)))
@@ -49,7 +54,9 @@ def _tensorboard(folder: Path) -> Iterator[Any]:
 def _wandb(project: str, folder: Path, run: RunConfig) -> Iterator[Any]:
     wandb = optional_import("wandb", "wandb")
     # A resumed run goes on in the same record. Only settings and metrics are sent.
-    key = hashlib.sha256(f"{folder.resolve()}{run}".encode()).hexdigest()[:12]
+    if not (key := folder / _WANDB_ID).exists():
+        key.parent.mkdir(exist_ok=True)
+        write_text(key, secrets.token_hex(6))
     quiet = wandb.Settings(
         console="off", save_code=False, disable_git=True, x_disable_meta=True, x_save_requirements=False
     )
@@ -57,7 +64,7 @@ def _wandb(project: str, folder: Path, run: RunConfig) -> Iterator[Any]:
         record = wandb.init(
             project=project,
             name=folder.resolve().name,
-            id=key,
+            id=key.read_text("ascii"),
             resume="allow",
             dir=folder,
             config=run.flat(),

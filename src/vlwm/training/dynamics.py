@@ -43,8 +43,8 @@ class DynamicsStage(Stage):
         if self.averages:
             self.helpers = copy.deepcopy(model.encoder).requires_grad_(False).train()
         self.rng = torch.Generator(model.device)
-        # On a CPU there is no idle core to load with.
-        self.loader = None if frozen or model.device.type == "cpu" else ThreadPoolExecutor(1)
+        # On a CPU there is no idle core to load with, and Apple's GPU crashes under a second thread.
+        self.loader = None if frozen or model.device.type != "cuda" else ThreadPoolExecutor(1)
         self.ahead: dict[int, Future[tuple[Batch, Tensor]]] = {}
 
     def begin(self) -> None:

@@ -64,16 +64,18 @@ class CachedFeatures(Inputs):
         self.width = len(self.encoder.feature_mean)
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.table[np.searchsorted(self.rows, rows)]).to(self.model.device).float()
+        # Mapped for one read only: Windows cannot delete a file that is still mapped.
+        table = np.memmap(self.complete_path, np.float16, "r", shape=(len(self.rows), self.width))
+        return torch.from_numpy(table[np.searchsorted(self.rows, rows)]).to(self.model.device).float()
 
     @torch.no_grad()
     def latents(self, rows: np.ndarray) -> Tensor:
         return self.encoder(self[rows])
 
     @cached_property
-    def table(self) -> np.ndarray:
+    def complete_path(self) -> Path:
         distributed.on_leader(self._complete_file)
-        return np.memmap(self.path, np.float16, "r", shape=(len(self.rows), self.width))
+        return self.path
 
     def _complete_file(self) -> None:
         step, row_bytes = max(1, self.frames_per_pass // 8), 2 * self.width

@@ -51,7 +51,7 @@ def train(
     device, config = resolve_device(hardware.device), configured(preset, typed, run.begun)
     size, ranks = config.optim.batch_size, distributed.ranks()
     require(size % ranks == 0, f"batch_size is {size}; {ranks} ranks need a multiple of {ranks}.")
-    needed = least_training_bytes(config, device.type == "cuda", ranks)
+    needed = least_training_bytes(config, device, resolve_dtype(hardware.precision, device), ranks)
     require_memory(needed, "Training at these sizes", "Use a smaller --batch-size, --image-size or model.", device)
     datasets = open_datasets(data, ReadConfig.of(settings))
     require_varied_actions(datasets)
@@ -66,7 +66,7 @@ def train(
                 with dashboards(DashboardConfig.of(settings), run.folder, config) as listener:
                     Trainer(model, run.folder, resolve_dtype(hardware.precision, device), listener).run(stages)
                 distributed.on_leader(lambda: checkpoint.save(model, run / records.MODEL))
-                (run / records.FEATURES).unlink(missing_ok=True)
+                distributed.on_leader(lambda: (run / records.FEATURES).unlink(missing_ok=True))
     return checkpoint.load(run.folder, str(device))
 
 

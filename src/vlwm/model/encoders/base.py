@@ -52,9 +52,14 @@ class Encoder(nn.Module):
         return {}
 
     @classmethod
-    def least_sizes(cls, config: ModelConfig, on_gpu: bool) -> tuple[int, int]:
-        """Its parameters, and the bytes that a frame keeps for the backward pass: lower bounds, to refuse early."""
-        return 0, 0
+    def least_parameters(cls, config: ModelConfig) -> int:
+        """A lower bound, by which a sizing mistake is refused early."""
+        return 0
+
+    @classmethod
+    def least_activations(cls, config: ModelConfig, frames: int, device: torch.device, dtype: torch.dtype) -> int:
+        """The same for the bytes that `frames` frames keep for the backward pass."""
+        return 0
 
     def stages(self, train: Episodes, validation: Episodes, optim: OptimConfig) -> list[Stage]:
         return []

@@ -35,9 +35,12 @@ class ConvEncoder(Encoder, name="conv"):
         self.register_buffer("contrast", torch.ones(()))
 
     @classmethod
-    def least_sizes(cls, config: ModelConfig, on_gpu: bool) -> tuple[int, int]:
-        pixels = config.image_size**2
-        return config.channels**2 * pixels // 2, (15 + config.channels // 2) * pixels
+    def least_parameters(cls, config: ModelConfig) -> int:
+        return config.channels**2 * config.image_size**2 // 2
+
+    @classmethod
+    def least_activations(cls, config: ModelConfig, frames: int, device: torch.device, dtype: torch.dtype) -> int:
+        return frames * config.image_size**2 * dtype.itemsize * (3 + 13 * config.channels // 32)
 
     def forward(self, frames: Tensor) -> Tensor:
         return self.net(self.normalised(frames).sub_(self.mean_frame.permute(2, 0, 1)).mul_(self.contrast))

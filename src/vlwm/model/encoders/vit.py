@@ -33,9 +33,12 @@ class ViTEncoder(Encoder, name="vit"):
         self.projector = Projector(self.WIDTH, config.projector_dim, config.latent_dim)
 
     @classmethod
-    def least_sizes(cls, config: ModelConfig, on_gpu: bool) -> tuple[int, int]:
-        pixels = config.image_size**2  # a CPU keeps only the frames, and computes the rest again
-        return 0, 3 * pixels + on_gpu * 2 * 16 * cls.LAYERS * cls.WIDTH * pixels // cls.PATCH**2
+    def least_activations(cls, config: ModelConfig, frames: int, device: torch.device, dtype: torch.dtype) -> int:
+        pixels, tokens = config.image_size**2, (config.image_size // cls.PATCH) ** 2 + 1
+        # In widths a token: the two norms' inputs stay in float32, and the last layer makes only keys and values.
+        layers = (cls.LAYERS - 1) * (2 * 4 + 14 * dtype.itemsize) + 4 + 3 * dtype.itemsize
+        kept = min(frames, cls.FRAMES_IN_MEMORY) if device.type == "cpu" else frames
+        return 3 * pixels * frames + kept * (3 * pixels * dtype.itemsize + tokens * cls.WIDTH * layers)
 
     def narrow(self, dtype: torch.dtype) -> None:
         self.blocks.to(dtype)
