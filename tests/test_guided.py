@@ -45,16 +45,11 @@ def test_the_distance_follows_the_quicker_episodes():
     assert 2 < estimate < 4
 
 
-@pytest.mark.parametrize(("budget", "hurry", "first"), [(None, True, 12), (22, True, 5), (22, False, 12)])
-def test_deadlines_fit_the_budget_count_down_and_renew(model, tworoom, budget, hurry, first):
-    agent, deadlines = Agent(model, hurry=hurry), []
-    agent.planner.guide.blocks_to_goal = lambda latents, goals: torch.full(latents.shape[:-1], 10.0)
-    agent.reset(budget)
-    for step in range(5 * (first + 1)):
-        agent.act(tworoom[0].frames[0], tworoom[0].frames[-1])
-        if step % 5 == 0:
-            deadlines.append(agent.planner.deadlines.item())
-    assert deadlines == [*range(first, 0, -1), 12]
+@pytest.mark.parametrize(("left", "hurry", "due"), [(0, True, 12), (22, True, 5), (22, False, 12), (-3, True, 12)])
+def test_deadlines_fit_the_budget(model, left, hurry, due):
+    planner, latents = Agent(model, hurry=hurry).planner, torch.zeros(1, model.config.model.latent_dim)
+    planner.guide.blocks_to_goal = lambda latents, goals: torch.full(latents.shape[:-1], 10.0)
+    assert planner.deadlines(latents, latents, torch.tensor(left)).item() == due
 
 
 def test_a_trial_does_not_depend_on_its_batch(model, tworoom):

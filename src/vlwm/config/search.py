@@ -57,5 +57,5 @@ class GuidedConfig(Settings):
     hurry: bool = setting(True, "Bring the deadline forward to fit the budget.")
     caution: float = setting(4.0, "Cost, in blocks, of straying one deviation from the action prior.", 0)
     jump: int = setting(1, "Longest jump with which guided predicts a plan's outcome.", 1)
-    rounds: int = setting(1, "Rounds of refinement by sampling.", 0, 100)
-    samples: int = setting(16, "Plans sampled in a round.", 1, 4096)
+    rounds: int = setting(1, "Iterations of the solver, which refines the chosen proposal.", 0, 100)
+    samples: int = setting(16, "Its candidates in each.", 1, 4096)

@@ -83,8 +83,12 @@ class Run:
         """Record what the run is, or check that the run already there is the same one."""
         data = [self._entry(dataset) for dataset in datasets]
         if old := self.begun:
-            marks = [mark for mark in ("fingerprint", "frames") if old["data"][0][mark]]
-            before, now = ({"data": [entry[m] for entry in entries for m in marks]} for entries in (old["data"], data))
+            marks = {
+                name: key for name, key in {"data": "fingerprint", "frames": "frames"}.items() if old["data"][0][key]
+            }
+            before, now = (
+                {name: [e[key] for e in entries] for name, key in marks.items()} for entries in (old["data"], data)
+            )
             require_same(self.folder, "run", old["settings"] | before, config.flat() | now)
         new = {"preset": preset, "typed": sorted(typed), "shuffled_split": False, "settings": config.flat()}
         write_json(self / records.CONFIG, (old or new) | {"format": FORMAT, "data": data})
