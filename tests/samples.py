@@ -1,15 +1,19 @@
 """The same few episodes, written in every format."""
 
 import io
+import json
 import shutil
 import tarfile
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import h5py
 import hdf5plugin
 import lance
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import zarr
 from fixtures.write_lerobot import CAMERAS, episodes
 from PIL import Image
@@ -108,6 +112,70 @@ ARRAY_WRITERS = {
     "arrays": lambda _, columns: {"ep_len": LENGTHS} | columns,
 }
 WRITERS = ARRAY_WRITERS | {"lance": write_lance}
+
+
+def write_robomimic(path, columns):
+    """As robomimic's dataset_states_to_obs.py writes it. HDF5 lists demo_10 before demo_8."""
+    with h5py.File(path, "w") as file:
+        file.create_group("data").attrs["env_args"] = json.dumps({"env_kwargs": {"control_freq": 20}})
+        file["mask/train"] = np.array(["demo_8"], "S")
+        for number, episode in enumerate(split(columns), 8):
+            demo = file.create_group(f"data/demo_{number}")
+            demo["actions"] = episode.pop("action")
+            demo["states"], demo["dones"] = np.ones((2, len(demo["actions"])))
+            for name, values in episode.items():
+                demo[f"obs/{name}"], demo[f"next_obs/{name}"] = values, np.roll(values, -1, 0)
+    return path
+
+
+def write_aloha(path, columns, compress=False):
+    """As ALOHA's record_episodes.py writes it. Compressed, OpenCV takes the frames for BGR, and rows are padded."""
+    path.mkdir()
+    for number, episode in enumerate(split(columns), 8):
+        with h5py.File(path / f"episode_{number}.hdf5", "w") as file:
+            file["action"], file["observations/qpos"] = episode.pop("action"), episode.pop("state")
+            for name, frames in episode.items():
+                if compress:
+                    pictures = np.array([encoded(frame[..., ::-1]) for frame in frames])
+                    frames = pictures.view(np.uint8).reshape(len(frames), -1)
+                file[f"observations/images/{name}"] = frames
+    return path
+
+
+def split(columns):
+    return [
+        {name: values[end - n : end] for name, values in columns.items()} for n, end in zip(LENGTHS, ENDS, strict=True)
+    ]
+
+
+def write_video(path, frames, times=None, keyframes=(), codec="libx264", **options):
+    """`times` are in milliseconds; by default those of 30 frames a second."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 30, options={"g": "2", "crf": "18"} | options)
+        stream.height, stream.width = frames.shape[1:3]
+        tick = stream.codec_context.time_base = Fraction(1, 30 if times is None else 1000)
+        for i, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels))
+            frame.pts, frame.time_base = i if times is None else int(times[i]), tick
+            frame.pict_type = int(i in keyframes)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def rewrite_parquet(path, name, change):
+    table = pq.read_table(path)
+    values = change(table[name].to_pylist())
+    pq.write_table(table.set_column(table.schema.get_field_index(name), name, pa.array(values)), path)
+
+
+def edit_info(root, **changes):
+    path = root / "meta/info.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def name_joints(root, column, names):
+    features = json.loads((root / "meta/info.json").read_text())["features"]
+    edit_info(root, features=features | {column: features.get(column, {"dtype": "float32"}) | {"names": names}})
 
 
 def assert_holds_the_episodes(data):

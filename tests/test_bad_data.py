@@ -6,11 +6,21 @@ import zipfile
 
 import h5py
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import zarr
-from samples import ENDS, EPISODES, LENGTHS, WRITERS, encoded, flat, unpack, write_lance, write_npz_files, write_zarr
+from samples import (
+    ENDS,
+    EPISODES,
+    LENGTHS,
+    WRITERS,
+    encoded,
+    flat,
+    rewrite_parquet,
+    unpack,
+    write_lance,
+    write_npz_files,
+    write_zarr,
+)
 
 import vlwm
 from vlwm import VlwmError
@@ -61,12 +71,6 @@ def refusal(source):
     assert isinstance(source, dict) or str(source) in str(caught.value)
     assert "\n" not in str(caught.value)
     return caught
-
-
-def rewrite_parquet(path, name, change):
-    table = pq.read_table(path)
-    values = change(table[name].to_pylist())
-    pq.write_table(table.set_column(table.schema.get_field_index(name), name, pa.array(values)), path)
 
 
 @pytest.mark.parametrize("cause", DAMAGE)

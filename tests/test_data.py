@@ -120,7 +120,7 @@ def test_replays_of_a_demonstration_share_a_split_across_files(reference_folder,
     trained = [set(d.sources[np.isin(episode_keys(d), split.train)]) for d in (usual, fast)]
     held_out = set(usual.sources[~np.isin(episode_keys(usual), split.train)])
     assert trained[0] == trained[1]
-    assert len(held_out) == 18
+    assert 10 <= len(held_out) <= 28
     assert not held_out & trained[0]
 
 

@@ -35,7 +35,7 @@ def test_a_model_of_an_unnamed_task_is_kept_from_its_training_episodes_and_from_
     run = tmp_path / "run"
     vlwm.train(without_states(tworoom), run, "smoke")
     rows = vlwm.evaluate(run, tworoom_file, planners=["nothing"], offsets=[25], trials=400, controls=False)
-    assert len({o.episode for o in rows}) == 4
+    assert len({o.episode for o in rows}) == 5
     pusht = vlwm.collect("pusht", tmp_path / "p.h5", episodes=8, frames="none")
     with pytest.raises(VlwmError, match="look nothing like"):
         vlwm.evaluate(run, pusht)

@@ -15,7 +15,9 @@ from vlwm.errors import VlwmError, require
 from vlwm.runtime.console import note
 
 # Pictures that a robot's camera does not give it at that step.
-_NO_CAMERA = re.compile(r"depth|(^|[/._])(next|goal|desired|mask|seg|segmentation)s?($|[/._])", re.IGNORECASE)
+_NO_CAMERA = re.compile(
+    r"depth(?!.*(rgb|colo))|(^|[/._])(next|goal|desired|mask|seg|segmentation)s?($|[/._])", re.IGNORECASE
+)
 
 
 def assemble(source: Source, reading: ReadConfig) -> Dataset:

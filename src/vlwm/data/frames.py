@@ -18,6 +18,7 @@ from vlwm.data.levels import as_levels, scale_of
 from vlwm.runtime.images import as_displayed, resize
 
 MAX_FRAME_SIDE = 4096
+PICTURE_FORMATS = ["JPEG", "PNG", "WEBP", "BMP"]
 _CHANNELS, _SMALLEST_SIDE, _SAMPLES, _BYTES_PER_READ = (1, 3, 4), 8, 12, 1 << 25
 T = TypeVar("T")
 
@@ -41,8 +42,8 @@ class StoredFrames(ABC):
     """Whether a single frame costs about as little as one in a run of many."""
     parallel = False
     """Whether threads read it faster than one does."""
-    noise = 1
-    """The levels by which two stored copies of one picture may differ, once they are shrunk."""
+    lossy = False
+    """Whether two stored copies of one picture may differ."""
     recorded_aspect: float | None = None
     """Width over height, if the frames were squeezed to be stored."""
 
@@ -126,8 +127,8 @@ def runs(rows: np.ndarray) -> Iterator[tuple[int, int]]:
 
 
 class ArrayFrames(StoredFrames):
-    def __init__(self, column: Column, quick: bool = True) -> None:
-        self.column, self.rows, self.quick = column, column.shape[0], quick
+    def __init__(self, column: Column, quick: bool = True, parallel: bool = False) -> None:
+        self.column, self.rows, self.quick, self.parallel = column, column.shape[0], quick, parallel
         self.channels_first = len(column.shape) == 4 and column.shape[3] not in _CHANNELS
         self._set_shape(*column.shape[2:4] if self.channels_first else column.shape[1:3])
         self.scale = None
@@ -153,6 +154,8 @@ class ArrayFrames(StoredFrames):
             try:
                 self._read_into(frames[first:last], rows[first:last])
             except DAMAGE as error:
+                for row in rows[first:last] if last - first > 1 else ():  # to name the very frame
+                    self._raw(row[None])
                 raise BadFrame(rows[first], f"is damaged: {first_line(error)}") from None
         return frames
 
@@ -195,7 +198,7 @@ class EncodedFrames(StoredFrames):
             for row, content in zip(rows, self.fetch(rows), strict=True):
                 if not content:
                     raise BadFrame(row, "is missing")
-                yield row, Image.open(io.BytesIO(content), formats=["JPEG", "PNG", "WEBP", "BMP"])
+                yield row, Image.open(io.BytesIO(content), formats=PICTURE_FORMATS)
         except Image.UnidentifiedImageError:
             raise BadFrame(row, "is not a picture") from None
         except (*DAMAGE, Image.DecompressionBombError) as error:

@@ -15,7 +15,8 @@ from vlwm.runtime.console import note
 from vlwm.runtime.workers import own_cores
 
 _SAMPLED_EPISODES, _LANDMARKS, _THUMBNAIL_SIZE, _QUANTILE_ROWS = 256, 5, 32, 1 << 15
-_BLACK_LEVEL, _SHORTEST_FREEZE = 10, 8
+_BLACK_LEVEL, _SHORTEST_FREEZE, _PIXELS_READ_WHOLE = 10, 8, 1 << 26
+_SAME_LEVELS, _CODEC_LEVELS = 2, (6, 28)
 _NAMED_EPISODES, _EXPLAINED_KINDS = 1000, 4
 
 Faults = Iterator[tuple[int, str]]
@@ -61,8 +62,8 @@ def describe(where: str, faults: Mapping[int, str], sound: int) -> str:
 def recording_fault(frames: np.ndarray, actions: np.ndarray) -> str | None:
     """What is wrong with the camera in a new episode of uint8 frames (N, H, W, 3), as the rest of a sentence."""
     stored = ArrayFrames(frames)
-    black, still = _look(stored, stored.landmarks(0, len(frames), _LANDMARKS))
-    frozen = still.all() and len(frames) >= _SHORTEST_FREEZE and np.ptp(actions, axis=0).any()
+    black, changes = _look(stored, stored.landmarks(0, len(frames), _LANDMARKS))
+    frozen = (changes <= _SAME_LEVELS).all() and len(frames) >= _SHORTEST_FREEZE and np.ptp(actions, axis=0).any()
     return "is black" if black else "is frozen: its picture never changes" if frozen else None
 
 
@@ -100,7 +101,10 @@ def _wild(data: Dataset, values: np.ndarray, real: np.ndarray) -> tuple[np.ndarr
 
 
 def _camera_faults(data: Dataset, camera: str) -> Faults:
-    """In a large dataset, pictures are looked at in a sample of episodes, and in all if any of those is broken."""
+    """A few frames of each episode are read, or all if the dataset is small.
+
+    In a large one, that is done for a sample of episodes, and for the rest only if any of those is broken.
+    """
     stored, stride = data.views[camera], data.frame_stride
     faults: dict[int, str] = {}
     looks: dict[int, tuple[np.ndarray, np.ndarray]] = {}
@@ -110,9 +114,11 @@ def _camera_faults(data: Dataset, camera: str) -> Faults:
         try:
             stored.check(first, end)
             if look:
+                if stored.rows * stored.shape[0] * stored.shape[1] <= _PIXELS_READ_WHOLE:
+                    stored.read(np.arange(first, end, stride))
                 rows = np.unique(first + (stored.landmarks(first, end, _LANDMARKS) - first) // stride * stride)
-                black, still = _look(stored, rows)
-                looks[episode] = rows, still
+                black, changes = _look(stored, rows)
+                looks[episode] = rows, changes
                 if black:
                     faults[episode] = f"camera {camera!r} is black in episode {data.numbers[episode]}"
         except BadFrame as bad:
@@ -123,42 +129,53 @@ def _camera_faults(data: Dataset, camera: str) -> Faults:
     for step in (-(-len(data) // _SAMPLED_EPISODES), 1):
         with ThreadPoolExecutor(own_cores() if stored.parallel else 1) as pool:
             list(pool.map(examine, sorted(set(range(0, len(data), step)) - faults.keys() - looks.keys())))
-        frozen = dict(_frozen(data, camera, looks))
+        frozen = dict(_frozen(data, camera, {e: look for e, look in looks.items() if e not in faults}))
         if not faults and not frozen:
             break
     yield from (frozen | faults).items()
 
 
 def _look(stored: StoredFrames, rows: np.ndarray) -> tuple[bool, np.ndarray]:
-    """Whether the camera is black, and whether its picture stays the same from each of `rows` to the next."""
-    frames = stored.resized(rows, min(_THUMBNAIL_SIZE, *stored.shape)).reshape(len(rows), -1).astype(np.int16)
-    black = (frames.max(1) <= _BLACK_LEVEL).sum() >= min(2, len(rows))  # one may be the camera starting up
-    if black or not (still := np.abs(np.diff(frames, axis=0)).max(1, initial=0) <= stored.noise).any():
-        return bool(black), np.zeros(len(rows) - 1, bool)
-    # A small or faint thing may move unseen in a thumbnail.
-    frames = stored.read(rows).reshape(len(rows), -1).astype(np.int16)
-    return False, still & (np.abs(np.diff(frames, axis=0)).max(1) <= 8 * stored.noise)
+    """Whether the camera is black, and by how many levels its picture changes from each of `rows` to the next."""
+
+    def changes(frames: np.ndarray) -> np.ndarray:
+        return np.abs(np.diff(frames.reshape(len(rows), -1).astype(np.int16), axis=0)).max(1)
+
+    thumbnails = stored.resized(rows, min(_THUMBNAIL_SIZE, *stored.shape))
+    black = (thumbnails.max((1, 2, 3)) <= _BLACK_LEVEL).sum() >= min(2, len(rows))  # one may be the camera starting up
+    found = changes(thumbnails)
+    if (found <= _SAME_LEVELS).any():  # a small or faint thing may move unseen in a thumbnail
+        found = np.maximum(found, (_SAME_LEVELS + 1) * (changes(stored.read(rows)) > 2 * _SAME_LEVELS))
+    return bool(black), found
 
 
 def _frozen(data: Dataset, camera: str, looks: Mapping[int, tuple[np.ndarray, np.ndarray]]) -> Faults:
     """Episodes whose picture stands still while the robot moves about as much as it usually does."""
-    if not any(still.any() for _, still in looks.values()):
+    looks = {episode: look for episode, look in looks.items() if data.lengths[episode] >= _SHORTEST_FREEZE}
+    seen, noise = np.concatenate([[], *(changes for _, changes in looks.values())]), _SAME_LEVELS
+    if len(seen) and data.views[camera].lossy:
+        noise = np.clip(np.quantile(seen, 0.75) / 4, *_CODEC_LEVELS)
+    if not (seen <= noise).any():
         return
     known = data.simulated.states if data.simulated else data.state
-    values = data.actions if known is None else known
-    last = int(known is not None)  # an episode's last row has a state, but no action
+    values, has_state = (data.actions, False) if known is None else (known, True)
     motions = {
-        episode: np.nan_to_num([np.ptp(values[a : b + last], axis=0).sum() for a, b in pairwise(rows)])
+        episode: np.nan_to_num([np.ptp(values[a : b + has_state], axis=0).sum() for a, b in pairwise(rows)])
         for episode, (rows, _) in looks.items()
     }
     usual = np.median(np.concatenate(list(motions.values())))
-    stuck = {episode: still & (motions[episode] > usual / 4) for episode, (_, still) in looks.items()}
-    # A part counts only for a camera that sees nearly every move; and not in a simulator, which a wall may hold still.
-    parts = not data.task and np.concatenate(list(stuck.values())).mean() < 0.25
-    for episode, (rows, still) in looks.items():
-        steps, number = rows - data.offsets[episode], data.numbers[episode]
-        if still.all() and stuck[episode].any() and steps[-1] + 1 >= _SHORTEST_FREEZE:
-            yield episode, f"camera {camera!r} is frozen in episode {number}: its picture never changes"
-        elif parts and stuck[episode].sum() >= 2 - last and np.diff(steps)[stuck[episode]].sum() >= _SHORTEST_FREEZE:
-            first = steps[stuck[episode].argmax()]
-            yield episode, f"camera {camera!r} is frozen in episode {number} from step {first}, while the robot moves"
+    stuck = {episode: (changes <= noise) & (motions[episode] > usual / 4) for episode, (_, changes) in looks.items()}
+    whole = {episode for episode, (_, changes) in looks.items() if (changes <= noise).all() and stuck[episode].any()}
+    for episode in whole:
+        yield episode, f"camera {camera!r} is frozen in episode {data.numbers[episode]}: its picture never changes"
+    # A part of an episode counts only for a camera that sees nearly every move, and not in a simulator, where a wall
+    # may hold everything still. Such a part must be half of it, or else show the very same picture as the joints move.
+    others = [stuck[episode].any() for episode in looks if episode not in whole]
+    if data.task or not others or np.mean(others) > 1 / 3:
+        return
+    for episode in looks.keys() - whole:
+        (rows, changes), marked = looks[episode], stuck[episode]
+        sure = marked.sum() >= 2 or (has_state and (changes[marked] <= _SAME_LEVELS).any())
+        if sure and np.diff(rows)[marked].sum() >= _SHORTEST_FREEZE:
+            place = data.place(episode, rows[marked.argmax()])
+            yield episode, f"camera {camera!r} is frozen in {place}, while the robot moves"

@@ -53,15 +53,40 @@ def with_action_keys(datasets: Sequence[Dataset], keys: np.ndarray) -> np.ndarra
 
 
 def make_split(datasets: Sequence[Dataset], config: DataConfig, frameskip: int = 1) -> Split:
-    """Hold out the configured shares of each dataset's keys. A key's first dataset decides its place."""
+    """A key's own hash decides its place, so other episodes may come, go or change order.
+
+    Where chance leaves a part under half its share, or empty, it also takes the keys that missed it most narrowly.
+    """
+    own = [episode_keys(dataset) for dataset in datasets]
+    keys = np.unique(np.concatenate(own))
+    require(
+        len(keys) >= 3,
+        f"{datasets[0].name} has {len(keys)} distinct episodes; train, validation and test need at least 3.",
+    )
+    usable = np.concatenate([found[d.lengths > frameskip] for found, d in zip(own, datasets, strict=True)])
+    draws = np.array([_hash(f"{config.split_seed} {key}".encode()) for key in keys.tolist()]) / 2**64 + 0.5
+    keys, draws = keys[draws.argsort()], np.sort(draws)
+    test, validation = draws < config.test_share, draws > 1 - config.validation_share
+    # Scores are of the first dataset, so that is the one that must have all three parts.
+    first = np.flatnonzero(np.isin(keys, own[0]) | (len(np.unique(own[0])) < 3))
+    if (long := first[np.isin(keys[first], usable)]).size >= 3:
+        first = long
+    tests, validations = (max(1, int(len(first) * share / 2)) for share in (config.test_share, config.validation_share))
+    test[first[:tests]], validation[first[-validations:]] = True, True
+    test[first[-validations:]], validation[first[:tests]] = False, False
+    if (test | validation)[first].all():
+        middle = first[len(first) // 2]
+        test[middle] = validation[middle] = False
+    train = keys[~(test | validation)] if config.hold_out else keys
+    return Split(np.sort(train), np.sort(keys[validation]))
+
+
+def shuffled_split(datasets: Sequence[Dataset], config: DataConfig, frameskip: int) -> Split:
+    """Only for resuming a run of format 1, which shuffled each dataset's keys and held out the first."""
     seen = train = validation = np.empty(0, np.int64)
     for dataset in datasets:
         own = episode_keys(dataset)
         keys = np.setdiff1d(own, seen)
-        require(
-            len(seen) or len(keys) >= 3,
-            f"{dataset.name} has {len(keys)} distinct episodes; train, validation and test need at least 3.",
-        )
         seen = np.append(seen, keys)
         keys = np.random.default_rng(config.split_seed).permutation(keys)
         tests, validations = (max(1, int(len(keys) * s)) for s in (config.test_share, config.validation_share))

@@ -19,6 +19,7 @@ from vlwm.runtime.images import resize
 from vlwm.runtime.workers import own_cores
 
 _MOST_OPEN = 8
+_AREA_IN_FULL_COLOUR = 0x20 | 0x2000  # FFmpeg's SWS_AREA | SWS_FULL_CHR_H_INT: `resize` to about a level, and faster
 
 
 def _open(path: Path) -> Any:
@@ -89,7 +90,7 @@ class Clip:
 
 
 class VideoFrames(StoredFrames):
-    noise, parallel = 4, True
+    lossy = parallel = True
 
     def __init__(self, clips: Sequence[Clip]) -> None:
         self.clips, self.firsts = clips, np.cumsum([0] + [len(clip.numbers) for clip in clips])
@@ -166,5 +167,7 @@ class _Decoder:
         return frame
 
     def picture(self, frame: Any, size: int | None) -> np.ndarray:
+        if size and size <= min(frame.height, frame.width):
+            return self.converter.reformat(frame, size, size, "rgb24", interpolation=_AREA_IN_FULL_COLOUR).to_ndarray()
         whole = self.converter.reformat(frame, format="rgb24").to_ndarray()
         return resize(torch.from_numpy(whole)[None], size)[0].numpy() if size else whole

@@ -50,11 +50,11 @@ def as_displayed(image: Image.Image) -> np.ndarray:
     """RGB and uint8, with any transparency over white."""
     if image.mode[0] in "IF":  # Pillow would clip these levels, not scale them
         levels = np.asarray(image)
-        top = 65535 if image.mode[0] == "I" else 1 if levels.max() <= 1.02 else 255
-        fits = -0.02 * top <= levels.min() and (top / 8 if top == 255 else 0) <= levels.max() <= 1.02 * top
-        require(
-            fits, f"its levels span {levels.min():g} to {levels.max():g}, which is no known scale; save it in 8 bits"
-        )
+        low, high = levels.min(), levels.max()
+        tops = (1, 255) if image.mode == "F" else (255, 65535) if image.mode == "I" else (65535,)
+        # Levels far below the top are depth, or a sensor's 10 or 12 bits.
+        top = next((t for t in tops if -0.02 * t <= low and high <= 1.02 * t and (t == 1 or not 0 < high < t / 8)), 0)
+        require(top, f"its levels span {low:g} to {high:g}, which is no picture's scale; save it in 8 bits")
         image = Image.fromarray((levels * (255 / top)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

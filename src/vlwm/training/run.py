@@ -13,7 +13,7 @@ from vlwm.config import DashboardConfig, Hardware, ReadConfig, RunConfig, keywor
 from vlwm.data.alignment import require_varied_actions
 from vlwm.data.corpus import Corpus, Segments
 from vlwm.data.dataset import Dataset
-from vlwm.data.split import make_split, with_action_keys
+from vlwm.data.split import make_split, shuffled_split, with_action_keys
 from vlwm.datasets.opening import DataLike, open_datasets
 from vlwm.errors import require
 from vlwm.model.encoders import encoder_class
@@ -55,9 +55,10 @@ def train(
     require_memory(needed, "Training at these sizes", "Use a smaller --batch-size, --image-size or model.", device)
     datasets = open_datasets(data, ReadConfig.of(settings))
     require_varied_actions(datasets)
+    shuffled = bool(run.begun and run.begun["shuffled_split"])
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
-        model, stages = prepare(datasets, config, device, hardware, run.folder)
+        model, stages = prepare(datasets, config, device, hardware, run.folder, shuffled)
         with run.writing(*datasets):
             distributed.on_leader(lambda: run.claim(preset, typed, config, datasets))
             if run.is_trained:
@@ -71,12 +72,17 @@ def train(
 
 
 def prepare(
-    datasets: list[Dataset], config: RunConfig, device: torch.device, hardware: Hardware, folder: Path = Path()
+    datasets: list[Dataset],
+    config: RunConfig,
+    device: torch.device,
+    hardware: Hardware,
+    folder: Path = Path(),
+    shuffled: bool = False,
 ) -> tuple[WorldModel, list[Stage]]:
     """A new model on the device, and the stages that train it."""
     tasks = {dataset.simulated.task for dataset in datasets if dataset.simulated}
     require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
-    split = make_split(datasets, config.data, config.model.frameskip)
+    split = (shuffled_split if shuffled else make_split)(datasets, config.data, config.model.frameskip)
     kind = encoder_class(config.model)
     frozen, pretrained = kind.learns_alone(), issubclass(kind, BackboneEncoder)
     size, cache_bytes = config.model.image_size, int(hardware.cache_gb * 1e9)

@@ -52,7 +52,7 @@ def read_arrays(arrays: Mapping[str, Any]) -> Source:
     counts = {name: len(values) for name, values in arrays.items()}
     require(len(set(counts.values())) == 1, f"The columns differ in their number of episodes: {counts}.")
     episodes = [dict(zip(arrays, map(np.asarray, own), strict=True)) for own in zip(*arrays.values(), strict=True)]
-    return join(_IN_MEMORY, "arrays", dict.fromkeys(range(len(episodes)), ""), episodes.__getitem__, quick=True)
+    return join(_IN_MEMORY, "arrays", dict.fromkeys(range(len(episodes)), ""), episodes.__getitem__)
 
 
 def read_npz(path: Path) -> Source:

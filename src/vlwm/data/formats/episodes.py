@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 
 import numpy as np
 
@@ -27,8 +26,11 @@ def numbered(names: Iterable[str]) -> dict[int, str]:
     return dict(sorted(own.items())) if len(own) == len(ordered) else dict(enumerate(ordered))
 
 
-def join(where: str, format: str, names: Mapping[int, str], load: Callable[[int], Columns], quick: bool) -> Source:
-    """An episode is broken if it cannot be loaded, or is unlike most. `names` are for messages, and may be empty."""
+def join(where: str, format: str, names: Mapping[int, str], load: Callable[[int], Columns], **speed: bool) -> Source:
+    """An episode is broken if it cannot be loaded, or is unlike most. `names` are for messages, and may be empty.
+
+    `speed` is as for `ArrayFrames`.
+    """
     labels = {number: f"episode {number}" + f" ({name})" * bool(name) for number, name in names.items()}
     episodes, broken = {}, {}
     for number, label in labels.items():
@@ -59,7 +61,7 @@ def join(where: str, format: str, names: Mapping[int, str], load: Callable[[int]
     if "is_first" in columns:  # DreamerV3's files are stretches of a stream, with several episodes in each
         starts = np.union1d(offsets, np.flatnonzero(read_column(columns["is_first"], "is_first", where) == 1))
     columns["ep_len"] = np.diff(starts, append=lengths.sum())
-    source = Source.of_columns(where, format, columns, partial(ArrayFrames, quick=quick))
+    source = Source.of_columns(where, format, columns, lambda column: ArrayFrames(column, **speed))
     source.broken = broken
     if len(starts) == len(offsets) or broken:
         source.numbers = np.array(list(sound))[np.searchsorted(offsets, starts, "right") - 1]

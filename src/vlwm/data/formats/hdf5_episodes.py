@@ -16,6 +16,7 @@ from PIL import Image
 
 from vlwm.data.columns import Column
 from vlwm.data.formats.episodes import join, numbered
+from vlwm.data.frames import PICTURE_FORMATS
 from vlwm.data.source import Source, rate
 from vlwm.runtime.files import require_content
 from vlwm.runtime.images import as_displayed
@@ -85,7 +86,7 @@ def read_files(where: Path, files: Sequence[Path]) -> Source:
         require_content(path := paths[names[number]])
         return _columns(lambda: opened(path))
 
-    source = join(str(where), "ALOHA HDF5", names, load, quick=False)
+    source = join(str(where), "ALOHA HDF5", names, load, quick=False, parallel=True)
     return replace(source, state=(_ALOHA_STATE, *source.state), fps=rate_in(opened(paths[names[source.numbers[0]]])))
 
 
@@ -105,4 +106,4 @@ def _columns(group: Callable[[], h5py.Group]) -> dict[str, Column]:
 
 
 def _picture(cell: Any) -> Image.Image:
-    return Image.open(io.BytesIO(bytes(cell)), formats=["JPEG", "PNG"])
+    return Image.open(io.BytesIO(bytes(cell)), formats=PICTURE_FORMATS)
