@@ -1,5 +1,9 @@
 """The wild look: what changes from the plain one, and what must not."""
 
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -117,3 +121,22 @@ def test_a_dataset_keeps_its_look_and_no_two_episodes_share_a_scene(tmp_path):
     for data in (drawn, converted):
         assert (data.draw(stored[4].rows, 64).int() - stored.frames(stored[4].rows)).abs().max() <= 1
     assert len({int(scene) for data in (stored, faster) for scene in data.simulated.shots[:, 0]}) == 12
+
+
+def test_the_simulated_robot_acts_late_and_records_what_vlwm_reads(tmp_path):
+    for module in ("ogbench", "av", "pyarrow"):
+        pytest.importorskip(module)
+    arm = SimpleNamespace(**runpy.run_path(str(Path(__file__).parent.parent / "benchmarks/arm.py")))
+    env = arm.Arm()
+    first, info = env.reset(seed=0)
+    assert first in env.observation_space
+    assert info["goal"].keys() == set(arm.CAMERAS)
+    moved = [env.step(first[arm.STATE] + 0.1)[0][arm.STATE][0] - first[arm.STATE][0] for _ in range(2)]
+    assert abs(moved[0]) < 0.002 < 0.01 < moved[1]
+    assert arm.ceiling(3) == 3
+    assert not arm.succeeds(env, 0, lambda goal: lambda observe: env.pending)
+    arm.record(tmp_path / "arm", 1)
+    data = vlwm.open_dataset(tmp_path / "arm")
+    assert (data.cameras, data.fps) == (arm.CAMERAS, 20)
+    assert np.abs(data[0].frames[0] - first[arm.CAMERAS[0]].astype(int)).mean() < 12
+    assert np.abs(data[0].state[4:, :6] - data[0].actions[:-3, :6]).mean() < 0.02

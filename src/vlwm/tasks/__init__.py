@@ -19,7 +19,7 @@ Columns = Callable[[str], np.ndarray]
 
 
 def _within(values: np.ndarray, low: float | list[float], high: float) -> np.ndarray:
-    return ((low <= values) & (values <= high)).all(1)
+    return np.all((low <= values) & (values <= high), axis=1)
 
 
 def _like_pusht(read: Columns) -> np.ndarray:

@@ -58,7 +58,7 @@ def _noisy(info: Info, rng: np.random.Generator, speed: float) -> Iterator[np.nd
 def _missed(info: Info, rng: np.random.Generator, speed: float) -> Iterator[np.ndarray]:
     """Reach for a place beside the cube, close, start to lift, and then try again."""
     info[_CUBE] = info[_CUBE] + np.append(rng.normal(0, 0.03, 2), rng.uniform(0, 0.03))  # a plan reads it only once
-    yield from islice(_planned(info, rng, 2), rng.integers(14, 19))
+    yield from islice(_planned(info, rng, 2), int(rng.integers(14, 19)))
     yield from islice(_markov(info, rng, speed), _LONGEST_ERRAND)
 
 

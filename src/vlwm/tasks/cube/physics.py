@@ -67,7 +67,7 @@ class Physics:
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         state = np.zeros(scene.STATE_DIM)
-        state[ARM] = self._solve_joints(_START_POSITION, rng.uniform(-np.pi, np.pi), _HOME_JOINTS)
+        state[ARM] = self.solve_joints(_START_POSITION, rng.uniform(-np.pi, np.pi), _HOME_JOINTS)
         state[scene.CUBE_POSITION], yaw = random_placement(rng)
         state[scene.CUBE_QUATERNION] = math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)
         return state
@@ -82,9 +82,12 @@ class Physics:
     def step(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         """As in the benchmark, the workspace limits the target, and the action itself is not clipped."""
         target = (self.effector(state) + action * ACTION_SCALE).clip(_EFFECTOR_LOW, _EFFECTOR_HIGH)
+        return self.drive(state, self.solve_joints(target[:3], target[3], state[ARM]), target[4])
+
+    def drive(self, state: np.ndarray, joints: np.ndarray, closure: float) -> np.ndarray:
+        """A step toward absolute targets."""
         data = self._data
-        data.ctrl[ARM] = self._solve_joints(target[:3], target[3], state[ARM])
-        data.ctrl[-1] = _CLOSED_GRIPPER_CONTROL * target[4]
+        data.ctrl[ARM], data.ctrl[-1] = joints, _CLOSED_GRIPPER_CONTROL * closure
         data.qpos[:], data.qvel[:] = state[QPOS], state[QVEL]
         # The solver's first guess is not in the state; without it, replays are exact to the bit.
         data.qacc_warmstart[:] = 0
@@ -96,7 +99,7 @@ class Physics:
         mujoco.mj_rnePostConstraint(self._model, self._data)
         return min(float(np.linalg.norm(self._data.body("arm/gripper/right_pad").cfrc_ext)) / _FULL_CONTACT, 1)
 
-    def _solve_joints(self, position: np.ndarray, yaw: float, joints: np.ndarray) -> np.ndarray:
+    def solve_joints(self, position: np.ndarray, yaw: float, joints: np.ndarray) -> np.ndarray:
         """Arm angles near `joints` that point the gripper down at `position`, by damped least squares.
 
         The limits are the benchmark's: where the search stops is part of its dynamics.

@@ -36,6 +36,7 @@ class _Detail:
     shadow_map_size: int
     multisamples: int
     side: int = REFERENCE_SIZE
+    """In the plain look, smaller views blur the floor's lines and save little time."""
     wild: bool = False
 
     def cell(self, mesh: str) -> float:
@@ -47,7 +48,7 @@ class _Detail:
 _FINE = _Detail(arm_cell=0.008, gripper_body_cell=0.004, finger_cell=0.004, shadow_map_size=512, multisamples=4)
 # For frames of half size or less, where shrinking does the antialiasing.
 _COARSE = _Detail(arm_cell=0.014, gripper_body_cell=0.01, finger_cell=0.006, shadow_map_size=256, multisamples=0)
-_WILD_COARSE, _WILD_FINE = replace(_COARSE, side=160, wild=True), replace(_FINE, side=540, multisamples=0, wild=True)
+WILD_COARSE, _WILD_FINE = replace(_COARSE, side=160, wild=True), replace(_FINE, side=540, multisamples=0, wild=True)
 
 
 def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:
@@ -82,7 +83,7 @@ def _dress_for_the_wild(spec: mujoco.MjSpec) -> None:
             geom.material, geom.rgba = woven.name, (1, 1, 1, 1)
 
 
-def _visual_model(detail: _Detail) -> mujoco.MjModel:
+def visual_spec(detail: _Detail) -> mujoco.MjSpec:
     spec = scene.scene_spec()
     for geom in spec.geoms:
         if geom.group == _COLLISION_GROUP:
@@ -104,36 +105,36 @@ def _visual_model(detail: _Detail) -> mujoco.MjModel:
     visual.quality.shadowsize = detail.shadow_map_size
     visual.quality.offsamples = detail.multisamples
     visual.quality.numquads = 1
-    return spec.compile()
+    return spec
 
 
-class _Camera:
-    """The plain look is drawn at the reference size: smaller views blur the floor's lines, and save little time."""
+class Camera:
+    """A scene's last camera."""
 
-    def __init__(self, detail: _Detail) -> None:
-        self._side = detail.side
+    def __init__(self, spec: mujoco.MjSpec) -> None:
+        self._side = spec.visual.global_.offwidth
         self._gl = opengl.new_context()
-        self._model = _visual_model(detail)
-        self._data = mujoco.MjData(self._model)
-        self._scene = mujoco.MjvScene(self._model, maxgeom=2 * self._model.ngeom)
+        self.model = spec.compile()
+        self.data = mujoco.MjData(self.model)
+        self._scene = mujoco.MjvScene(self.model, maxgeom=2 * self.model.ngeom)
         self._options = mujoco.MjvOption()
         self._view = mujoco.MjvCamera()
-        self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
+        self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, self.model.ncam - 1
         with self._gl.as_current():
-            self._resources = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+            self._resources = mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_50)
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
         # Left to the garbage collector, these would be freed after the back end has shut down.
         atexit.register(self._close)
         # The sky is a fixed strip, and a tenth of the cost: draw it once, with no arm and the cube under the floor.
         self._options.geomgroup[_ARM_GROUP] = 0
-        self._empty = self._draw_scene(np.full((1, scene.STATE_DIM), -9.0))
+        self.empty = self._draw_scene(np.full((1, scene.STATE_DIM), -9.0))
         self._options.geomgroup[_ARM_GROUP] = 1
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
 
     def draw(self, states: np.ndarray) -> Tensor:
         frames = self._draw_scene(states)
         top = frames[:, :_SKY_ROWS]
-        np.copyto(top, self._empty[:, :_SKY_ROWS], where=~top.any(-1, keepdims=True))
+        np.copyto(top, self.empty[:, :_SKY_ROWS], where=~top.any(-1, keepdims=True))
         return torch.from_numpy(frames)
 
     def layers(self, states: np.ndarray) -> Tensor:
@@ -141,11 +142,11 @@ class _Camera:
         red, green, blue = np.moveaxis(self._draw_scene(states), 3, 0).copy()
         floor = blue * ((red | green) == 0)
         layers = np.stack([red, green, blue - floor, floor], 1, dtype=np.float32)
-        layers[:, 3] /= self._empty[..., 2].clip(min=1)
+        layers[:, 3] /= self.empty[..., 2].clip(min=1)
         return torch.from_numpy(layers)
 
     def _draw_scene(self, states: np.ndarray) -> np.ndarray:
-        model, data = self._model, self._data
+        model, data = self.model, self.data
         viewport = mujoco.MjrRect(0, 0, self._side, self._side)
         bottom_up = np.empty((len(states), self._side, self._side, 3), np.uint8)
         with self._gl.as_current():
@@ -166,7 +167,9 @@ class _Camera:
             self._gl.free()
 
 
-_camera = cache(_Camera)
+@cache
+def _camera(detail: _Detail) -> Camera:
+    return Camera(visual_spec(detail))
 
 
 def render(states: np.ndarray, size: int) -> Tensor:
@@ -182,4 +185,4 @@ def render(states: np.ndarray, size: int) -> Tensor:
 
 def wild_layers(states: np.ndarray, size: int) -> Tensor:
     with _drawing:
-        return _camera(_WILD_COARSE if size <= _WILD_COARSE.side / 2 else _WILD_FINE).layers(states)
+        return _camera(WILD_COARSE if size <= WILD_COARSE.side / 2 else _WILD_FINE).layers(states)

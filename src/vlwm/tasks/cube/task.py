@@ -31,7 +31,9 @@ class Cube(Benchmark):
         return renderer.render(states.detach().cpu().double().contiguous().numpy(), size).to(states.device)
 
     def paint(self, picture: Picture, states: np.ndarray) -> None:
-        picture.overlay(renderer.wild_layers(np.ascontiguousarray(states), picture.cameras.size))
+        # One at a time: larger layers leave holes in the heap between the scenes that are kept, by the gigabyte.
+        for i, state in enumerate(np.ascontiguousarray(states)):
+            picture.frame(i).overlay(renderer.wild_layers(state[None], picture.cameras.size))
 
     def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
         return np.linalg.norm(states[..., CUBE_POSITION] - goals[..., CUBE_POSITION], axis=-1)

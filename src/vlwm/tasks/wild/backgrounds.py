@@ -15,7 +15,7 @@ def background(rng: np.random.Generator) -> Tensor:
     blotches = _blotches(rng)
     first, second = torch.from_numpy(_colours(rng, 2)).float()[..., None, None]
     surface = torch.lerp(first, second, _pattern(rng, blotches[0]))
-    image = Image.fromarray(np.dstack(surface.byte().numpy()))
+    image = Image.fromarray(np.dstack([*surface.byte().numpy()]))
     _strew(ImageDraw.Draw(image), rng)
     levels = torch.from_numpy(np.array(image).transpose(2, 0, 1).astype(np.float32, "C"))
     return levels.add_(blotches, alpha=rng.uniform(3, 12)).add_(blotches[1], alpha=rng.uniform(5, 20))
@@ -55,7 +55,7 @@ def _pattern(rng: np.random.Generator, blotches: Tensor) -> Tensor:
 
 def _strew(pen: ImageDraw.ImageDraw, rng: np.random.Generator) -> None:
     """Overlapping polygons, the small far more common than the large."""
-    count = rng.integers(_MOST_CLUTTER)
+    count = int(rng.integers(_MOST_CLUTTER))
     centres = rng.uniform(0, SIDE, (count, 1, 2))
     radii = SIDE / rng.uniform(4, 40, (count, 1, 1))
     turns = np.sort(rng.uniform(0, 2 * np.pi, (count, 5)))

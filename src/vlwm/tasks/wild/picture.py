@@ -56,6 +56,10 @@ class Picture:
     """(N, 3, size, size), before light and noise."""
     cameras: Cameras
 
+    def frame(self, i: int) -> "Picture":
+        one, cameras = slice(i, i + 1), self.cameras
+        return Picture(self.levels[one], Cameras(cameras.shifts[one], cameras.turns[one], cameras.size))
+
     def overlay(self, layers: Tensor) -> None:
         """(N, 4, H, H) over ±MARGIN: levels to add, then the share of what lies behind that remains."""
         seen = self.cameras.see(layers)

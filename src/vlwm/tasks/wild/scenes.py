@@ -1,6 +1,7 @@
 """What each episode draws, and the frames that follow from it."""
 
 import hashlib
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Protocol
@@ -21,7 +22,7 @@ _DISTRACTOR_LENGTHS, _DISTRACTOR_WIDTHS = (0.1, 0.14), (0.03, 0.04)  # halves
 _SMALLEST_SIZE, _PIXELS_PER_PASS, _NOISE_STARTS = 64, 1 << 17, 1 << 20
 
 
-class Subject(Protocol):
+class Subject(Hashable, Protocol):
     def scenery(self) -> Tensor | None:
         """What never moves, over the plain frame: (4, H, H) as for `Picture.overlay`."""
 
