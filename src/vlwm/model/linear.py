@@ -15,7 +15,7 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor, rows: Rows = None, *, gelu: bool = False) -> Tensor:
         """Only the outputs in the range `rows`, if given; then a GELU, if asked."""
-        if self._packed is None or x.numel() == 0 or x.requires_grad:
+        if self._packed is None or x.numel() == 0 or x.requires_grad or torch.compiler.is_exporting():
             output = F.linear(x, *self._weights(rows))
             return F.gelu(output) if gelu else output
         if rows not in self._packed:

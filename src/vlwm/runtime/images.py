@@ -24,9 +24,28 @@ def area_weights(source: int, target: int) -> Tensor:
         return (overlap * target / source).float()
 
 
-def _period(source: int, target: int) -> Tensor:
-    repeats = math.gcd(source, target)
-    return area_weights(source // repeats, target // repeats)
+def _overlaps(source: int, target: int, dtype: torch.dtype) -> Tensor:
+    """`area_weights` times `source`: whole numbers, so that sums are exact and a tie rounds alike on any machine."""
+    edges, pixels = torch.arange(target + 1)[:, None] * source, torch.arange(source) * target
+    return (edges[1:].minimum(pixels + target) - edges[:-1].maximum(pixels)).clamp(min=0).to(dtype)
+
+
+@lru_cache(maxsize=32)
+def _period(height: int, width: int, size: int, device: torch.device) -> tuple[Tensor, Tensor, int]:
+    """The weights repeat along an axis, as 7 pixels to 2 from 224 to 64, so one small period does it all."""
+    periods = [(side // math.gcd(side, size), size // math.gcd(side, size)) for side in (height, width)]
+    area = periods[0][0] * periods[1][0]
+    dtype = torch.float64 if area >= 1 << 15 and device.type == "cpu" else torch.float32
+    rows, columns = _overlaps(*periods[0], torch.float32), _overlaps(*periods[1], dtype)
+    return rows.to(device), torch.kron(columns, torch.eye(3, dtype=dtype)).to(device), area
+
+
+def resize_any(frame: Tensor, size: int) -> Tensor:
+    """`resize` for one frame (H, W, 3), as a graph that does not depend on H and W."""
+    height, width, _ = frame.shape
+    short = (_overlaps(height, size, torch.float32) @ frame.float().flatten(1)).view(size, width, 3)
+    sums = (short.mT.flatten(0, 1).double() @ _overlaps(width, size, torch.float64).T).view(size, 3, size).mT
+    return (sums / torch.full((), height * width, dtype=torch.float64)).round().byte()
 
 
 def resize(frames: Tensor, size: int) -> Tensor:
@@ -34,15 +53,15 @@ def resize(frames: Tensor, size: int) -> Tensor:
     count, height, width, _ = frames.shape
     if (height, width) == (size, size):
         return frames
-    # The weights repeat along an axis, as 7 pixels to 2 from 224 to 64, so one small period does it all.
-    rows, columns = (_period(side, size).to(frames.device) for side in (height, width))
-    columns = torch.kron(columns, torch.eye(3, device=frames.device))
+    rows, columns, area = _period(height, width, size, frames.device)
     resized = frames.new_empty(count, size, size, 3)
     step = max(1, _PIXELS_PER_PASS // (height * width)) if frames.is_cpu else 256
     with torch.autocast(frames.device.type, enabled=False):
         for source, target in zip(frames.split(step), resized.split(step), strict=True):
             short = rows @ source.float().reshape(-1, rows.shape[1], 3 * width)
-            target.copy_((short.view(-1, columns.shape[1]) @ columns.T).round_().view(target.shape))
+            target.copy_(
+                (short.view(-1, columns.shape[1]).to(columns) @ columns.T).div_(area).round_().view(target.shape)
+            )
     return resized
 
 
