@@ -24,6 +24,7 @@ from samples import (
     write_npz,
     write_npz_files,
     write_robomimic,
+    write_video,
     write_zarr,
 )
 
@@ -108,6 +109,18 @@ def test_zarr_with_picture_codecs(codec, tmp_path, monkeypatch):
     assert_holds_the_episodes(vlwm.open_dataset(path))
 
 
+def test_diffusion_policys_real_recordings(tmp_path):
+    write_zarr(tmp_path / "replay_buffer.zarr", {"action": flat()["action"], "timestamp": 1.7e9 + np.arange(83) / 10})
+    for number, episode in enumerate(EPISODES):
+        (folder := tmp_path / "videos" / str(number)).mkdir(parents=True)
+        frames = episode["pixels"].repeat(3, 0)
+        frames[1::3] = frames[2::3] = 200
+        write_video(folder / "1.mp4", frames[: {0: -3, 3: -12}.get(number)])
+    data = vlwm.open_dataset(tmp_path, skip_broken=True)
+    assert (data.cameras, data.fps, list(data.skipped)) == (("camera_1",), 10, [3])
+    assert np.abs(data[1].frames - EPISODES[1]["pixels"].astype(int)).mean((1, 2, 3)).max() < 3
+
+
 @pytest.mark.parametrize("marker", ["is_first", "discount"])
 def test_dreamers_actions_are_those_that_led_to_their_rows(marker, tmp_path):
     first, actions = np.roll(LAST, 1), np.roll(flat()["action"], 1, 0)
@@ -189,6 +202,11 @@ def test_a_glitch_breaks_its_episode_but_rare_moves_and_switches_do_not(seed, gl
     assert len(vlwm.open_dataset(arrays(action=actions, pixels=flat()["pixels"][:, ::4, ::4]))) == 5
     actions[50, 1] = glitch * (1 + 2 * (units > 1))
     assert list(vlwm.open_dataset(arrays(action=actions), skip_broken=True).skipped) == [3]
+
+
+def test_a_gripper_that_few_episodes_use_is_no_glitch_beside_small_steps():
+    actions = np.c_[np.random.default_rng(0).uniform(-0.005, 0.005, 83), np.arange(83) // 3 == 7]
+    assert len(vlwm.open_dataset(arrays(action=actions))) == 5
 
 
 def test_actions_that_never_vary_are_not_trained_on(tmp_path):

@@ -89,14 +89,16 @@ def _wild(data: Dataset, values: np.ndarray, real: np.ndarray) -> tuple[np.ndarr
     spread = high - low
     widest = spread.max() or max(1, np.abs(high).max())
     excess = np.where(real[:, None], np.maximum(low - values, values - high), 0)
-    wild = excess > 50 * widest
-    # A dimension in smaller units than the rest gives itself away by a spike of one step.
-    calm = excess <= 5 * spread
-    spike = (excess > np.maximum(100 * spread, widest)) & np.roll(calm, 1, 0) & np.roll(calm, -1, 0)
-    wild |= spike & (spread > 0)
-    for i in np.flatnonzero(wild.any(0) & (spread == 0)):
-        # A switch, such as a gripper's 0 or 255, that most episodes throw.
-        wild[:, i] &= len(list(data.first_in_episodes(wild[:, i]))) < len(data) / 2
+    wild, calm = excess > 50 * widest, excess <= 5 * spread
+    # A nearer glitch, or one in a dimension of smaller units than the rest, gives itself away by lasting one step.
+    spike = (
+        (excess > np.maximum(10 * spread, max(2, widest))) & np.roll(calm, 1, 0) & np.roll(calm, -1, 0) & (spread > 0)
+    )
+    for i in np.flatnonzero((wild | spike).any(0)):
+        spiking, far = (len(list(data.first_in_episodes(marked[:, i]))) for marked in (spike, wild))
+        if not spread[i]:  # a switch, such as a gripper's 0 or 1, or its 0 or 255 that most episodes throw
+            wild[:, i] &= (excess[:, i] > 2) & (far < len(data) / 2)
+        wild[:, i] |= spike[:, i] & (spiking <= max(2, len(data) / 20))
     return wild, low, high
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 
 from vlwm.data.columns import listing, reading
-from vlwm.data.formats import arrays, hdf5, hdf5_episodes, lance, lerobot, zarr
+from vlwm.data.formats import arrays, hdf5, hdf5_episodes, lance, lerobot, zarr, zarr_videos
 from vlwm.data.source import Source
 from vlwm.errors import VlwmError, require
 from vlwm.runtime.files import file_fault, require_content
@@ -49,6 +49,8 @@ def _read_folder(path: Path) -> Source:
         return lerobot.read(path)
     if (path / "_versions").is_dir():
         return lance.read(path)
+    if (path / zarr_videos.BUFFER).is_dir() and (path / "videos").is_dir():
+        return zarr_videos.read(path)
     if zarr.is_group(path):
         return zarr.read(path)
     inside = [item for item in sorted(path.iterdir()) if not item.name.startswith(".")]
