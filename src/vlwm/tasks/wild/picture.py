@@ -45,7 +45,7 @@ class Cameras:
         """Pictures (N, C, H, H) that span ±MARGIN, as (N, C, size, size)."""
         samples = max(1, round(layers.shape[-1] / MARGIN / self.size - 0.25))
         line = (torch.arange(samples * self.size) + 0.5) * (2 / samples / self.size) - 1
-        shifts, turns = (torch.from_numpy(part / MARGIN).cfloat()[:, None, None] for part in (self.shifts, self.turns))
+        shifts, turns = torch.tensor(np.array([self.shifts, self.turns]) / MARGIN, dtype=torch.cfloat)[..., None, None]
         places = torch.view_as_real(shifts + turns * line + 1j * turns * line[:, None])
         return avg_pool2d(grid_sample(layers, places, align_corners=False), samples)
 
@@ -82,7 +82,8 @@ class Picture:
             distance = a.clamp_(min=0).hypot(b.clamp_(min=0)) - shape.rounding if shape.rounding else a.maximum(b)
             cover += distance.mul_(-size / 2).add_(0.5).clamp_(0, 1)
         weave = (u.mul_(_WEAVE).cos_() * v.mul_(_WEAVE * 0.7).cos_()).mul_(0.8).add_(0.5).clamp_(0, 1)
-        colour = torch.lerp(*_planes(tones).unbind(-4), weave[:, None])
+        dark, light = _planes(tones).unbind(-4)
+        colour = dark.lerp(light, weave[:, None])
         patches = np.lib.stride_tricks.sliding_window_view(self.levels.numpy(), (width, width), (2, 3), writeable=True)
         where = np.arange(len(places)), slice(None), top, left
         patches[where] = torch.from_numpy(patches[where]).lerp_(colour, cover.clamp_(max=1)[:, None]).numpy()
