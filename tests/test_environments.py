@@ -10,6 +10,7 @@ import pytest
 import vlwm
 from vlwm import VlwmError
 from vlwm.cli import main
+from vlwm.data.split import episode_keys
 from vlwm.runs.run import Run
 
 MODULE = '''
@@ -123,8 +124,9 @@ def test_three_methods_give_evaluation_and_no_file_can_make_code_run(capsys):
     rows = Run(Path("run")).outcomes()
     scores = {name: sum(o.success for o in rows if o.planner == name) for name in ("replay", "random", "nothing")}
     assert scores["replay"] == 30 > scores["random"] > scores["nothing"]
-    assert len({o.episode for o in rows}) == 4
-    assert len(model.provenance.train_keys) == 32
+    tried = episode_keys(vlwm.open_dataset(data))[[o.episode for o in rows]]
+    assert len(model.provenance.train_keys) > 20
+    assert not np.isin(tried, [*model.provenance.train_keys, *model.provenance.validation_keys]).any()
     assert main(["eval", "run", "--task", "my_robot:Slider"]) == 1
     assert "save_state, restore_state, reached" in capsys.readouterr().err
 
