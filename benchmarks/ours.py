@@ -105,7 +105,7 @@ def train(device, path, preset, frames, repeats, counted):
     config = presets.get_preset(preset)
     length = config.data.segment_frames
     config = config.updated(batch_size=max(2, round(frames / length)), curriculum=False, steps=10**6)
-    model, (stage, *_) = prepare([vlwm.open_dataset(path)], config, resolve_device(device), Hardware(cache_gb=8))
+    model, (stage, *_), _ = prepare([vlwm.open_dataset(path)], config, resolve_device(device), Hardware(cache_gb=8))
     stage.trained.train()
     trainer = Trainer(model, Path(), resolve_dtype("auto", model.device))
     update, numbers = trainer.updater(stage, Optimiser(stage.trained, stage.optim, trainer.dtype)), itertools.count(1)

@@ -26,7 +26,7 @@ for method in ("vlwm", "lewm"):
     config = presets.smoke().updated(
         method=method, encoder="conv", history=3, segment_frames=20, projector_dim=16, curriculum=False
     )
-    model, (stage, _) = prepare([vlwm.open_dataset(sys.argv[1])], config, torch.device("cpu"), Hardware())
+    model, (stage, _), _ = prepare([vlwm.open_dataset(sys.argv[1])], config, torch.device("cpu"), Hardware())
     optimiser = Optimiser(stage.trained, stage.optim, torch.float32)
     losses = Trainer(model, None, torch.float32).updater(stage, optimiser)(1)
     gradients = {name: parameter.grad for name, parameter in stage.trained.named_parameters()}

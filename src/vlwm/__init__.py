@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from vlwm.errors import VlwmError
+from vlwm.errors import Unfamiliar, VlwmError
 
 if TYPE_CHECKING:
     from vlwm.datasets.collection import collect as collect
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from vlwm.deploy.sharing import push as push
     from vlwm.deploy.sharing import save as save
     from vlwm.evaluation import evaluate as evaluate
+    from vlwm.evaluation.checkup import train as train
     from vlwm.evaluation.decoding import load_decoder as load_decoder
     from vlwm.evaluation.drift import drift as drift
     from vlwm.evaluation.imagination import imagine as imagine
     from vlwm.evaluation.probing import probe as probe
+    from vlwm.evaluation.scoring import score as score
     from vlwm.model.encoders.base import Encoder as Encoder
     from vlwm.model.observation import Observation as Observation
     from vlwm.model.stage import Stage as Stage
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
     from vlwm.report.writing import write_report as write_report
     from vlwm.runs.loading import load as load
     from vlwm.study.run import reproduce as reproduce
-    from vlwm.training import train as train
 
 # Imported on first use, so that `vlwm --help` does not wait for torch.
 _HOMES = {
@@ -57,10 +58,11 @@ _HOMES = {
     "push": "deploy.sharing",
     "reproduce": "study.run",
     "save": "deploy.sharing",
-    "train": "training",
+    "score": "evaluation.scoring",
+    "train": "evaluation.checkup",
     "write_report": "report.writing",
 }
-__all__ = ["VlwmError", *_HOMES]
+__all__ = ["Unfamiliar", "VlwmError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

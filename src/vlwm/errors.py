@@ -12,6 +12,10 @@ class TrainingFailed(VlwmError):
     """The loss diverged or the encoder collapsed."""
 
 
+class Unfamiliar(VlwmError):
+    """A frame, a goal or a state is unlike the training data, so no plan for it could be trusted."""
+
+
 def require(condition: object, message: str, error: type[VlwmError] = VlwmError) -> None:
     if not condition:
         raise error(message)

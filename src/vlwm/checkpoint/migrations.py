@@ -3,31 +3,38 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vlwm.config import RunConfig
-from vlwm.model.encoders.backbone import settings_file
+from vlwm.model.encoders.backbone import BackboneEncoder, settings_file
 from vlwm.model.encoders.base import IMAGENET
 
+# Measured from the data, not learned. Models before format 3 lack them, and their initial values have no effect.
+_MEASURED = ("habits.", "familiarity.", "predictor.anchor.", "tolerance", "pace")
+_CONV_STATISTICS = ("encoder.mean_frame", "encoder.contrast")  # the same for model 1
 
-def weights(saved: dict[str, Tensor], config: RunConfig) -> dict[str, Tensor]:
-    """A model's, or those with which a run resumes."""
-    for prefix in [key.removesuffix("checksum") for key in saved if key in ("checksum", "encoder.checksum")]:
-        if f"{prefix}pixel_scale" not in saved:  # model 2 took a backbone's normalisation from this file alone
-            found = settings_file(config.model.backbone, "preprocessor_config.json")
+
+def model(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    return {"look": "plain", "robot": {}, "split": []} | description, {
+        "split.test": torch.empty(0, dtype=torch.int64)
+    } | tensors
+
+
+def weights(saved: dict[str, Tensor], fresh: nn.Module) -> dict[str, Tensor]:
+    """`saved`, with what later formats added taken from the `fresh` module that it is for."""
+    for name, encoder in fresh.named_modules():
+        prefix = f"{name}." * bool(name)
+        if isinstance(encoder, BackboneEncoder) and f"{prefix}pixel_scale" not in saved:
+            found = settings_file(encoder.name, "preprocessor_config.json")  # model 2 looked nowhere else
             mean, std = torch.tensor([found.get("image_mean", IMAGENET[0]), found.get("image_std", IMAGENET[1])])
             saved = saved | {f"{prefix}pixel_scale": 1 / (255 * std), f"{prefix}pixel_shift": -mean / std}
-    if config.model.encoder != "conv":
-        return saved
-    for key in [key for key in saved if key.removeprefix("encoder.") == "net.0.weight"]:  # model 1 had no mean frame
-        prefix, size = key.removesuffix("net.0.weight"), config.model.image_size
-        saved = {f"{prefix}mean_frame": torch.zeros(size, size, 3), f"{prefix}contrast": torch.ones(())} | saved
-    return saved
+    added = (*_MEASURED, *_CONV_STATISTICS, "mean_frame", "contrast")
+    return {key: tensor for key, tensor in fresh.state_dict().items() if key.startswith(added)} | saved
 
 
-def progress(saved: dict[str, Any], config: RunConfig) -> dict[str, Any]:
+def progress(saved: dict[str, Any]) -> dict[str, Any]:
     """An interrupted run's state."""
-    return {"norms": []} | saved | {part: weights(saved[part], config) for part in ("model", "helpers")}
+    return {"norms": [], "best": None} | saved
 
 
 def run(description: dict[str, Any]) -> dict[str, Any]:
@@ -44,6 +51,6 @@ def run(description: dict[str, Any]) -> dict[str, Any]:
 
 def as_fingerprinted(state: dict[str, Tensor]) -> list[Tensor]:
     """Without what `weights` adds, so that a model keeps the fingerprint that its outcome rows have."""
-    state = {key: t for key, t in state.items() if key not in ("encoder.pixel_scale", "encoder.pixel_shift")}
-    added = "encoder.contrast" in state and not state["encoder.mean_frame"].any()
-    return [t for key, t in state.items() if not (added and key in ("encoder.mean_frame", "encoder.contrast"))]
+    unset = "encoder.contrast" in state and not state["encoder.mean_frame"].any()
+    added = (*_MEASURED, "encoder.pixel_", *_CONV_STATISTICS * unset)
+    return [tensor for key, tensor in state.items() if not key.startswith(added)]

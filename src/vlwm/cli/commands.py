@@ -4,14 +4,14 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal, Unpack
+from typing import Annotated, Any, Literal, Unpack
 
 from tyro.conf import Positional, arg
 
 import vlwm
 from vlwm.config import keywords
 from vlwm.config.presets import PresetName, get_preset
-from vlwm.errors import printable
+from vlwm.errors import printable, require
 
 Model = Annotated[Positional[str], arg(metavar="MODEL", help="A run or model folder, a bundled name or a hub id.")]
 Data = Annotated[str | None, arg(metavar="DATA", help="Episodes to use; by default a run's own, or else fresh ones.")]
@@ -100,25 +100,53 @@ def evaluate(
 
 def plan(
     model: Model,
-    observation: Path,
-    goal: Path,
+    observation: tuple[str, ...],
+    goal: tuple[str, ...],
+    state: tuple[float, ...] = (),
+    steps: int | None = None,
     planner: str | None = None,
     solver: Solver = None,
     data: Scale = None,
     **settings: Unpack[keywords.Planning],
 ) -> None:
-    """Plan from one image toward another. Prints, as JSON, the actions to take before planning again.
+    """Plan from one image toward another. Prints the actions as JSON.
 
     Args:
-        observation: The current image.
-        goal: The goal image.
+        observation: The current image; for several cameras, one each, in the model's order or as CAMERA=FILE.
+        goal: The goal image, in the same way.
+        state: The robot's own joints, if the model reads them.
+        steps: Actions to print; by default those to take before planning again.
         planner: p1, p2, p3 or guided; by default the best that the model supports.
     """
+    from vlwm.runtime.console import note
+
+    search: dict[str, Any] = dict(settings)
+    agent = vlwm.Agent(vlwm.load(model, search.pop("device", "auto"), data), planner, solver=solver, **search)
+    frames = (_images(files, agent.model.robot.cameras) for files in (observation, goal))
+    actions, status = agent.plan(next(frames), next(frames), state or None, steps), agent.status  # type: ignore[arg-type]
+    assert status
+    note("The goal is reached." if status.reached else f"The goal is about {status.steps_to_goal:.0f} steps away.")
+    print(json.dumps(actions.tolist()))
+
+
+def _images(files: tuple[str, ...], cameras: tuple[str, ...]) -> dict[str, Any]:
     from vlwm.runtime.images import read_image
 
-    images, search = (read_image(observation.expanduser()), read_image(goal.expanduser())), dict(settings)
-    agent = vlwm.Agent(vlwm.load(model, str(search.pop("device", "auto")), data), planner, solver=solver, **search)  # type: ignore[arg-type]
-    print(json.dumps(agent.plan(*images).tolist()))
+    require(len(files) == len(cameras), f"Give {len(cameras)} image(s), for: {', '.join(cameras) or 'the camera'}.")
+    named = [
+        (camera, file) if Path(file).exists() or "=" not in file else file.split("=", 1)
+        for camera, file in zip(cameras, files, strict=True)
+    ]
+    return {camera: read_image(Path(file).expanduser()) for camera, file in named}
+
+
+def score(model: Model, data: Data = None, out: Results = None, **settings: Unpack[keywords.Scoring]) -> None:
+    """Judge plans without a simulator. They are compared with held-out recordings, beside simple baselines."""
+    from vlwm.report.verdicts import print_score
+
+    result = vlwm.score(model, data, out=_results(model, out), **settings)
+    _report(_results(model, out))
+    print_score(result)
 
 
 def probe(model: Model, data: Data = None, out: Path | None = None, **settings: Unpack[keywords.Probing]) -> None:

@@ -71,6 +71,8 @@ class _RunConfig(TypedDict, total=False):
     clip_norm: float
     schedule_stretch: float
     warmup_share: float
+    keep_best: bool
+    init: str
     seed: int
     guide_ratio: float
     guide_batch: int
@@ -106,6 +108,12 @@ class _Hardware(TypedDict, total=False):
 class _DashboardConfig(TypedDict, total=False):
     tensorboard: bool
     wandb: str
+
+class _SafetyConfig(TypedDict, total=False):
+    low: float | Sequence[float]
+    high: float | Sequence[float]
+    max_step: float | Sequence[float]
+    unfamiliar: Literal["refuse", "hold", "act"]
 
 class _PlanConfig(TypedDict, total=False):
     horizon: int
@@ -169,6 +177,11 @@ class _DecoderConfig(TypedDict, total=False):
     decoder_steps: int
     decoder_size: int
 
+class _ScoreConfig(TypedDict, total=False):
+    split: Literal["test", "validation"]
+    steps: int
+    stretches: int
+
 class _StudyConfig(TypedDict, total=False):
     seeds: int
     trials: int
@@ -181,10 +194,11 @@ class Reading(_ReadConfig): ...
 class Collecting(_CollectConfig, _Workers): ...
 class Converting(_ConvertConfig, _Workers, _ReadConfig): ...
 class Training(_RunConfig, _Hardware, _ReadConfig, _DashboardConfig): ...
-class Searching(_PlanConfig, _GuidedConfig): ...
-class Planning(_Seed, _Device, _AgentConfig, _PlanConfig, _GuidedConfig): ...
+class Searching(_SafetyConfig, _PlanConfig, _GuidedConfig): ...
+class Planning(_Seed, _SafetyConfig, _Device, _AgentConfig, _PlanConfig, _GuidedConfig): ...
 class Evaluating(_Protocol, _TrialConfig, _Device, _AgentConfig, _PlanConfig, _GuidedConfig, _ReadConfig): ...
 class Probing(_ProbeConfig, _Device, _ReadConfig): ...
 class Drifting(_DriftConfig, _Device, _ReadConfig): ...
 class Imagining(_ImagineConfig, _DecoderConfig, _Device, _ReadConfig): ...
+class Scoring(_ScoreConfig, _Device, _ReadConfig): ...
 class Reproducing(_StudyConfig, _Hardware, _RunConfig): ...

@@ -67,3 +67,9 @@ class DriftConfig(HeldOut):
 class ImagineConfig(HeldOut):
     steps: int = setting(100, "How far to imagine.", 1)
     stretches: int = setting(3, "Held-out stretches to show.", 1, 64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreConfig(HeldOut):
+    steps: int = setting(25, "Steps from a frame to its goal, all of which are planned.", 1, 1000)
+    stretches: int = setting(400, "Held-out stretches to average over.", 2, 10_000)

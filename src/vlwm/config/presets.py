@@ -52,6 +52,7 @@ def cpu() -> RunConfig:
         learning_rate=1.2e-2,
         weight_decay=0.03,
         muon=True,
+        keep_best=True,
         schedule_stretch=1.0,
         warmup_share=0.03,
         guide_ratio=0.7,

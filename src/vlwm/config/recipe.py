@@ -82,6 +82,10 @@ class OptimConfig(Settings):
     clip_norm: float = setting(1.0, "Largest gradient norm.", 1e-6)
     schedule_stretch: float = setting(10.0, "Length of the cosine schedule, in lengths of the run.", 1)
     warmup_share: float = setting(0.01, "Share of the schedule spent warming up.", 0, 0.5)
+    keep_best: bool = setting(
+        False, "Keep the weights that did best on validation episodes, and stop once they get worse."
+    )
+    init: str = setting("", "A model to fine-tune. Its held-out episodes stay held out.")
     seed: int = setting(3072, "Decides the initial weights and every batch.", 0, 2**31)
 
     def annealed(self, learning_rate: float) -> Self:

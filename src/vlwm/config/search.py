@@ -1,6 +1,7 @@
 """How the planners search."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from vlwm.config.machine import Arithmetic
 from vlwm.config.settings import Settings, setting
@@ -12,6 +13,18 @@ class AgentConfig(Arithmetic):
     """How an agent runs, whichever its planner."""
 
     cuda_graphs: bool = setting(False, "On CUDA, replay each solve as one graph.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SafetyConfig(Settings):
+    """Each limit takes one number, or one for each of an action's. It can only tighten the data's own."""
+
+    low: tuple[float, ...] = setting((), "Least value of an action.")
+    high: tuple[float, ...] = setting((), "Greatest value of an action.")
+    max_step: tuple[float, ...] = setting((), "Largest change of an action from one step to the next.", 0)
+    unfamiliar: Literal["refuse", "hold", "act"] = setting(
+        "refuse", "On a frame, goal or state unlike the training data: raise an error, hold still, or act anyway."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,6 +45,9 @@ class Corpus:
         self.keys = np.concatenate([episode_keys(dataset) for dataset in datasets])
         self.strides = np.concatenate([np.full(len(cache.dataset), cache.stride) for cache in self.caches[0]])
 
+    def state_of(self, rows: np.ndarray) -> Tensor | None:
+        return None if self.state is None else torch.from_numpy(self.state[rows]).to(self.device)
+
     def frames(self, rows: np.ndarray, camera: int = 0) -> Tensor:
         """uint8 frames (*rows.shape, size, size, 3) on the device."""
         caches = self.caches[camera]

@@ -96,7 +96,7 @@ def _ranges(kind: str, columns: tuple[str, ...], values: np.ndarray, names: tupl
 
 
 def _model_facts(model: WorldModel) -> dict[str, str]:
-    config = model.config.model
+    config, robot = model.config.model, model.robot
     encoder = f"{config.backbone} (frozen)" if config.encoder == "backbone" else config.encoder
     ranges = ", ".join(
         f"{low:.4g} to {high:.4g}" for low, high in zip(model.action_low, model.action_high, strict=True)
@@ -106,6 +106,10 @@ def _model_facts(model: WorldModel) -> dict[str, str]:
         "task": model.provenance.task or "not named",
         "encoder": f"{encoder}, {config.image_size} px to {config.latent_dim} numbers",
         "predictor": f"history of {config.history}, jumps of up to {config.longest_jump} × {config.frameskip} steps",
+        "cameras": ", ".join(robot.cameras) or "one",
+        "robot's state": ", ".join(robot.state_names or ())
+        or (f"{robot.state_dim} numbers" if robot.state_dim else "not read"),
+        "rate": f"{robot.fps:g} steps a second" if robot.fps else "not known",
         "parameters": f"{sum(parameter.numel() for parameter in model.parameters()):,}",
         "actions": ranges if model.has_action_statistics else "scale not in the checkpoint; other commands need --data",
         "planners": "guided, " * (model.guide is not None) + "p1, p2, p3",

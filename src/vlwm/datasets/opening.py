@@ -10,7 +10,7 @@ import numpy as np
 
 from vlwm.config import keywords
 from vlwm.config.reading import NO_STATE, ReadConfig
-from vlwm.data.alignment import aligned
+from vlwm.data.alignment import aligned, arranged
 from vlwm.data.assembly import assemble
 from vlwm.data.columns import matching, read_column
 from vlwm.data.dataset import Dataset, Simulated
@@ -20,6 +20,7 @@ from vlwm.data.source import Source
 from vlwm.data.split import episode_keys
 from vlwm.datasets.fetching import locate
 from vlwm.errors import VlwmError, require
+from vlwm.model.robot import Robot
 from vlwm.tasks import get_task, recognise
 from vlwm.tasks.base import Trajectory
 from vlwm.tasks.wild.scenes import episode_shots
@@ -44,6 +45,19 @@ def open_datasets(data: DataLike | Sequence[DataLike], reading: ReadConfig) -> l
     items = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
     require(items, "Give at least one dataset.")
     return aligned([open_dataset(item, **reading.flat()) for item in items])
+
+
+def for_robot(data: Dataset, robot: Robot) -> Dataset:
+    """With the cameras and joints of a model, in its order."""
+    width = 0 if data.state is None else data.state.shape[1]
+    require(
+        robot.state_dim in (0, width),
+        f"The model reads {robot.state_dim} numbers of the robot's state, and {data.name} gives {width}; "
+        "name their column with --state.",
+    )
+    cameras = robot.cameras if robot.cameras[0] else data.cameras[:1]
+    data = arranged(data, "the model", cameras, robot.action_names, robot.state_names, robot.fps)
+    return data if robot.state_dim or not width else replace(data, state=None, state_names=None)
 
 
 def _narrowed(data: Dataset, reading: ReadConfig) -> Dataset:

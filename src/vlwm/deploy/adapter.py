@@ -28,6 +28,9 @@ class CostModel(nn.Module):
         super().__init__()
         model = checkpoint.load(model)
         model.require_action_statistics()
+        require(
+            model.latent_dim == model.config.model.latent_dim, "CostModel takes a model of one camera and no state."
+        )
         longest = model.config.model.longest_jump
         require(0 <= chunk <= longest, f"chunk is {chunk}; this model jumps at most {longest}.")
         self.model, self.chunk, self.precision = model, chunk or longest, precision

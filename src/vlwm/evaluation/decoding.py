@@ -24,7 +24,7 @@ _OPTIM = OptimConfig(muon=True, weight_decay=0.0).annealed(4e-3)
 def fit_decoder(subject: Subject, config: DecoderConfig) -> Decoder:
     """On episodes that are not tested. The world model gets no gradient."""
     device, steps = subject.model.device, config.decoder_steps
-    rows = subject.rows(~subject.tested, min(_FRAMES, steps * _BATCH))
+    rows = subject.rows(subject.fitted, min(_FRAMES, steps * _BATCH))
     latents, frames = subject.latents(rows), subject.dataset.frames(rows, config.decoder_size).to(device)
     dtype = resolve_dtype("auto", device)
     with torch.random.fork_rng([]), ProgressBar() as bar:

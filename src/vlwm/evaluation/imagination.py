@@ -62,7 +62,10 @@ def _decoder(subject: Subject, typed: dict[str, Any], folder: Path) -> Decoder:
         with torch.enable_grad():
             save_decoder(fit_decoder(subject, config), folder, identity)
     decoder, saved = read_decoder(folder)
-    require_same(folder, "decoder", saved, saved | {name: identity[name] for name in ("model", "data", *typed)})
+    data = saved["data"] if saved["data"].startswith(subject.dataset.fingerprint) else identity["data"]  # either split
+    require_same(
+        folder, "decoder", saved, saved | {name: identity[name] for name in ("model", *typed)} | {"data": data}
+    )
     return decoder
 
 

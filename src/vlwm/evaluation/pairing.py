@@ -10,7 +10,7 @@ from vlwm.config import Device, ReadConfig, TrialConfig
 from vlwm.data.dataset import Dataset, Simulated
 from vlwm.data.split import known_among
 from vlwm.datasets.collection import demonstrate
-from vlwm.datasets.opening import DataLike, from_trajectories, open_dataset
+from vlwm.datasets.opening import DataLike, for_robot, from_trajectories, open_dataset
 from vlwm.errors import VlwmError, require
 from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.runs.loading import load
@@ -51,6 +51,7 @@ def open_pair(
     )
     if not len(model.provenance.train_keys):
         note("The model does not say which episodes it learned from, so these may be among them.")
+    dataset = for_robot(dataset, model.robot)
     _check_units(model, dataset)
     return model, dataset
 

@@ -42,8 +42,11 @@ def probe(
     keywords.check(settings, keywords.Probing)
     config, subject = ProbeConfig.of(settings), Subject.open(model, data, settings)
     quantities, frames = _quantities(subject.dataset, config.columns), config.frames
-    fit_rows, test_rows = subject.rows(~subject.tested, frames), subject.rows(subject.tested, frames // 4)
-    fit, test = (_with_intercept(subject.latents(rows).cpu().numpy()) for rows in (fit_rows, test_rows))
+    fit_rows, test_rows = subject.rows(subject.fitted, frames), subject.rows(subject.tested, frames // 4)
+    fit, test = (
+        _with_intercept(subject.latents(rows)[:, : subject.model.picture_dim].cpu().numpy())
+        for rows in (fit_rows, test_rows)
+    )
     origins, groups, counts = np.unique(subject.origins(test_rows), return_inverse=True, return_counts=True)
     probes, saved = [], []
     for name, values in quantities.items():

@@ -52,9 +52,14 @@ def agent_policy(agent: Agent, task: Task, trials: Trials, budget: int, transfor
     return policy
 
 
-def control_policy(name: str, task: Task, trials: Trials, seed: int) -> Policy:
-    """`random` actions, `nothing`, or a `replay` of the recorded actions and then nothing."""
-    still = np.zeros((len(trials.rows), task.action_dim), np.float32)
+def control_policy(name: str, task: Task, trials: Trials, seed: int, absolute: np.ndarray) -> Policy:
+    """`random` actions, `nothing`, or a `replay` of the recorded actions and then nothing.
+
+    Doing nothing is holding still: zero for a relative action, and the last one sent for an `absolute` one.
+    """
+    data = trials.dataset
+    last = trials.rows - 1 + trials.offset * (name == "replay")
+    still = data.actions[np.maximum(last, data.offsets[data.episode_of(trials.rows)])] * absolute
     rng = np.random.default_rng([seed, trials.offset])
 
     def policy(step: int, states: np.ndarray) -> np.ndarray:

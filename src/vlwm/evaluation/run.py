@@ -66,7 +66,9 @@ def evaluate(
     require(budgets, "offsets is empty; give at least one.")
     distributed.start()
     loaded, dataset = open_pair(model, data, settings, config)
-    make_agent = partial(Agent, loaded, seed=config.seed, solver=solver, **AgentConfig.given(settings))
+    make_agent = partial(
+        Agent, loaded, seed=config.seed, solver=solver, unfamiliar="hold", **AgentConfig.given(settings)
+    )
     names = [name for name in planners or [default_planner(loaded)] if name not in CONTROLS]
     search = PlanConfig.given(settings) | GuidedConfig.given(settings)
     agents = [
@@ -126,7 +128,9 @@ class _Runner:
             if agent:
                 policy = agent_policy(agent, self.task, batch, budget, self.transform)
             else:
-                policy = control_policy(label, self.task, batch, self.config.seed + first)
+                policy = control_policy(
+                    label, self.task, batch, self.config.seed + first, self.model.habits.absolute.cpu().numpy()
+                )
             paths = run_policy(self.task, batch, policy, budget)
             outcomes += [self._judge(label, trial_set, batch, i, path) for i, path in enumerate(paths)]
             if agent and first == 0:

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from vlwm import checkpoint
 from vlwm.config import TrialConfig
+from vlwm.config.measuring import HeldOut
 from vlwm.data.dataset import Dataset
 from vlwm.data.split import episode_keys, known_among
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import require
 from vlwm.evaluation.pairing import open_pair, scene_mismatch
+from vlwm.model.observation import Observation
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import ModelLike, WorldModel, even_chunks
 from vlwm.runs.run import Run
@@ -30,17 +32,35 @@ class Subject:
     dataset: Dataset
     tested: np.ndarray
     """For each episode, whether it is measured: the model never saw it, and nothing here may be fitted to it."""
+    split: str
 
     @classmethod
     def open(cls, name: ModelLike, data: DataLike | None, settings: Mapping[str, Any]) -> "Subject":
         model, dataset = open_pair(name, data, settings, TrialConfig())
         if mismatch := scene_mismatch(model, dataset):
             note(mismatch)
+        return cls.of(model, dataset, HeldOut.of(settings).split)
+
+    @classmethod
+    def of(cls, model: WorldModel, dataset: Dataset, split: str) -> "Subject":
         keys, known = episode_keys(dataset), model.provenance
-        unseen = np.setdiff1d(keys, keys[np.any(known_among(dataset, known.train_keys, known.validation_keys), 0)])
-        tested = np.isin(keys, unseen[: max(1, len(np.unique(keys)) // 5)])
+        trained, validation = known_among(dataset, known.train_keys, known.validation_keys)
+        most = max(1, len(np.unique(keys)) // 5)
+        if (trained | validation).any():
+            chosen = (
+                keys[validation & ~trained] if split == "validation" else np.setdiff1d(keys, keys[trained | validation])
+            )
+        else:  # data that the model has never met gives a part to each split
+            chosen = np.unique(keys)[-most:] if split == "validation" else keys
+        tested = np.isin(keys, np.unique(chosen)[:most])
         require(0 < tested.sum() < len(keys), f"{dataset.name} needs episodes to fit on, and held-out ones to test on.")
-        return cls(model, dataset, tested)
+        return cls(model, dataset, tested, split)
+
+    @property
+    def fitted(self) -> np.ndarray:
+        """For each episode, whether a read-out may be fitted to it. No choice may rest on a test episode."""
+        (test,) = known_among(self.dataset, self.model.provenance.test_keys)
+        return ~self.tested & ~test if (~self.tested & ~test).any() else ~self.tested
 
     def rows(self, episodes: np.ndarray, count: int, steps_after: int = 0) -> np.ndarray:
         """Up to `count` random rows with a frame, in order, of the `episodes` (a mask) that go on for `steps_after`."""
@@ -68,7 +88,14 @@ class Subject:
         size = self.dataset.size_for(self.model.config.model.image_size)
         distinct, order = np.unique(rows, return_inverse=True)
         parts = np.array_split(distinct, -(-len(distinct) * size**2 // _PIXELS_PER_READ))
-        return torch.cat([self.model.encode(self.dataset.frames(part, size)) for part in parts if len(part)])[order]
+        return torch.cat([self.model.encode(self.observe(part, size)) for part in parts if len(part)])[order]
+
+    def observe(self, rows: np.ndarray, size: int | None = None) -> Observation:
+        """What the model would be shown at `rows`: every camera, and the robot's state."""
+        data = self.dataset
+        views = [data.view(camera) for camera in data.cameras] if len(data.cameras) > 1 else [data]
+        frames = {name: view.frames(rows, size) for name, view in zip(self.model.robot.cameras, views, strict=True)}
+        return Observation.of(frames, None if data.state is None else data.state[rows])
 
     def predicted(self, stretches: np.ndarray, first: Tensor, chunk: int) -> Tensor:
         """(N, blocks, D): open loop from the latents `first` alone, under the recorded actions, in jumps of `chunk`."""
@@ -85,7 +112,7 @@ class Subject:
             "method": config.model.method,
             "seed": config.optim.seed,
             "model": checkpoint.fingerprint(self.model),
-            "data": self.dataset.fingerprint,
+            "data": self.dataset.fingerprint + "-validation" * (self.split == "validation"),
         }
 
     def save(self, out: str | os.PathLike[str], name: str, rows: list[dict[str, Any]], *keys: str) -> None:

@@ -10,6 +10,11 @@ from vlwm.config import GuideConfig
 from vlwm.model.linear import Linear
 
 
+def gap_to(goals: Tensor, latents: Tensor) -> Tensor:
+    """In the pictures alone, since a goal does not say where the robot's joints are."""
+    return goals - latents[..., : goals.shape[-1]]
+
+
 class GatedLayer(nn.Module):
     """Gating multiplies features, which relative positions and angles need."""
 
@@ -26,20 +31,20 @@ class GatedLayer(nn.Module):
 class PairNetwork(nn.Module):
     """From a latent, a goal and any further inputs to `outputs` numbers."""
 
-    def __init__(self, latent_dim: int, extra: int, width: int, depth: int, outputs: int) -> None:
+    def __init__(self, inputs: int, width: int, depth: int, outputs: int) -> None:
         super().__init__()
         self.net = nn.Sequential(
-            Linear(4 * latent_dim + extra, width),
+            Linear(inputs, width),
             *(GatedLayer(width) for _ in range(depth)),
             nn.LayerNorm(width),
             Linear(width, outputs),
         )
 
     def forward(self, latents: Tensor, goals: Tensor, *extra: Tensor) -> Tensor:
-        gap = goals - latents
+        gap = gap_to(goals, latents)
         # The direction keeps a small gap legible, in bfloat16 too.
         direction = gap * (gap.square().sum(-1, keepdim=True) + 0.05).rsqrt()
-        inputs = torch.cat([latents, goals.expand_as(latents), gap, direction, *extra], -1)
+        inputs = torch.cat([latents, goals.expand_as(gap), gap, direction, *extra], -1)
         return self.net(inputs.to(next(self.parameters()).dtype)).float()
 
 
@@ -50,19 +55,19 @@ class Proposals:
     logits: Tensor
     """(..., M)."""
     actions: Tensor
-    """(..., M, K, A) normalised blocks."""
+    """(..., M, K, A) normalised blocks, relative to the model's anchor."""
     spreads: Tensor
     """(..., M, K): how far recorded actions stray from the mode, as a standard deviation."""
 
 
 class Guide(nn.Module):
-    def __init__(self, config: GuideConfig, latent_dim: int, block_dim: int) -> None:
+    def __init__(self, config: GuideConfig, latent_dim: int, goal_dim: int, block_dim: int) -> None:
         super().__init__()
         self.modes, self.lookahead = config.modes, config.lookahead
         self.mode_parts = [1, self.lookahead * block_dim, self.lookahead]
-        self.distance = PairNetwork(latent_dim, 0, config.distance_width, config.distance_depth, 1)
+        self.distance = PairNetwork(latent_dim + 3 * goal_dim, config.distance_width, config.distance_depth, 1)
         outputs = self.modes * sum(self.mode_parts)
-        self.prior = PairNetwork(latent_dim, 3, config.prior_width, config.prior_depth, outputs)
+        self.prior = PairNetwork(latent_dim + 3 * goal_dim + 3, config.prior_width, config.prior_depth, outputs)
 
     def blocks_to_goal(self, latents: Tensor, goals: Tensor) -> Tensor:
         """(...,): blocks that the quicker recorded episodes take from `latents` to `goals`."""

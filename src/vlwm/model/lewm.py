@@ -38,8 +38,7 @@ class OneStepPredictor(Predictor):
     """Token t is latent t, conditioned on the block that leaves it; its output is latent t + 1."""
 
     def __init__(self, config: ModelConfig, block_dim: int) -> None:
-        super().__init__()
-        self.history, self.residual = config.history, config.residual
+        super().__init__(config, block_dim)
         width = config.width
         self.state_in = lift(config.latent_dim, width)
         self.action_in = nn.Sequential(

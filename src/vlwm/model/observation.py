@@ -36,6 +36,10 @@ class Observation:
         require(len(batches) == 1, f"Give each camera the same batch of frames; got batches of {sorted(batches)}.")
         return cls(images, None if state is None else as_tensor(state, "The state").float())
 
+    def copy(self) -> "Observation":
+        frames = {camera: images.clone() for camera, images in self.frames.items()}
+        return Observation(frames, None if self.state is None else self.state.clone())
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return tuple(next(iter(self.frames.values())).shape[:-3])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vlwm.config import ModelConfig
+from vlwm.model.habits import Anchor
 from vlwm.model.layers import EVERY, NONE, Block, Projector, causal_mask, lift
 from vlwm.model.linear import Linear
 
@@ -28,6 +29,11 @@ Rollout = Callable[[Tensor], Tensor]
 class Predictor(nn.Module):
     blocks: nn.ModuleList
 
+    def __init__(self, config: ModelConfig, block_dim: int) -> None:
+        super().__init__()
+        self.history, self.residual = config.history, config.residual
+        self.anchor = Anchor(config.latent_dim, block_dim)
+
     def rollout(self, context: Context, chunks: tuple[int, ...], *, last_only: bool = False) -> Rollout:
         """Eq. 7: one jump per chunk. Work that all candidates share is done here, once."""
         raise NotImplementedError
@@ -42,8 +48,7 @@ class TokenPredictor(Predictor):
     """A causal transformer over state tokens, then action tokens. Action token i gives the latent i blocks on."""
 
     def __init__(self, config: ModelConfig, block_dim: int) -> None:
-        super().__init__()
-        self.history, self.residual = config.history, config.residual
+        super().__init__(config, block_dim)
         self.state_in = lift(config.latent_dim, config.width)
         self.action_in = Linear(block_dim, config.width)
         self.types = nn.Parameter(0.02 * torch.randn(2, config.width))
@@ -111,7 +116,7 @@ class TokenPredictor(Predictor):
 
     def _action_tokens(self, actions: Tensor, current: Tensor) -> Tensor:
         places = self.positions[self.history : self.history + actions.shape[1]]
-        tokens = self.action_in(actions) + (places + self.types[1])
+        tokens = self.action_in(self.anchor.relative(actions, current)) + (places + self.types[1])
         return tokens + self.state_in(current) if self.residual else tokens
 
     def _latents(self, tokens: Tensor, current: Tensor) -> Tensor:

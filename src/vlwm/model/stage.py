@@ -1,6 +1,8 @@
 """A stage of training, and the episodes as an encoder's own stage sees them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +29,9 @@ class Episodes(Protocol):
     def blocks(self, rows: np.ndarray, count: int) -> Tensor:
         """(N, count, frameskip * A): the normalised actions taken from `rows`."""
 
+    def state(self, rows: np.ndarray) -> Tensor | None:
+        """(*rows.shape, S): the robot's own joints, normalised, if the data has them."""
+
     def last_rows(self, rows: np.ndarray) -> np.ndarray:
         """The last row of the episode that holds each of `rows`."""
 
@@ -43,6 +48,8 @@ class Stage(ABC):
     trained: nn.Module
     helpers = nn.Module()
     """State that resumption needs but the model does not keep."""
+    judged_by: Mapping[str, nn.Module] = MappingProxyType({})
+    """Measures of `validate`, lower being better, and the part that keeps its best weights by each."""
     full_precision = False
     shards = False
     """Whether each rank takes a share of the batch. If not, all ranks repeat the same cheap update."""

@@ -2,7 +2,10 @@
 
 import copy
 import os
-from dataclasses import dataclass, field
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,11 +14,15 @@ from torch import Tensor, nn
 from vlwm.config import RunConfig
 from vlwm.errors import require
 from vlwm.model.encoders import encoder_class
+from vlwm.model.encoders.base import Encoder
+from vlwm.model.familiarity import Familiarity
 from vlwm.model.guide import Guide
+from vlwm.model.habits import Anchor, Habits
 from vlwm.model.lewm import OneStepPredictor
 from vlwm.model.linear import pack_for_inference
 from vlwm.model.observation import Array, Frames, Observation, as_tensor
 from vlwm.model.predictor import Context, TokenPredictor
+from vlwm.model.robot import Joints, Robot
 from vlwm.model.sizes import least_parameters
 from vlwm.runtime.devices import require_memory
 
@@ -30,6 +37,9 @@ class Provenance:
     look: str = "plain"
     train_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     validation_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    test_keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    episodes: list[dict[str, Any]] = field(default_factory=list)
+    """For people to read: each dataset's name, and the numbers of its validation and test episodes."""
     scene: np.ndarray | None = None
     """A thumbnail of the mean training frame, by which data of an unnamed task is told from another's."""
 
@@ -40,24 +50,49 @@ class WorldModel(nn.Module):
     action_low: Tensor
     action_high: Tensor
 
-    def __init__(self, config: RunConfig, action_dim: int, provenance: Provenance | None = None) -> None:
+    tolerance: Tensor
+    """The distance within which two pictures' latents show the same state."""
+    pace: Tensor
+    """The usual distance between the latents of pictures a block apart."""
+
+    def __init__(
+        self, config: RunConfig, action_dim: int, provenance: Provenance | None = None, robot: Robot | None = None
+    ) -> None:
         super().__init__()
         require_memory(4 * least_parameters(config), "A model of these sizes", "Check its widths and depths.")
-        self.config, self.action_dim = config, action_dim
-        self.provenance = provenance or Provenance()
-        self.frameskip = config.model.frameskip
-        self.encoder = encoder_class(config.model)(config.model)
+        self.config, self.action_dim, self.frameskip = config, action_dim, config.model.frameskip
+        self.provenance, self.robot = provenance or Provenance(), robot or Robot()
+        self.picture_dim = len(self.robot.cameras) * config.model.latent_dim
+        self.latent_dim = self.picture_dim + self.robot.state_dim
+        """A latent holds each camera's part, then the robot's state. A goal's has the cameras' alone."""
+        self.encoder, *others = (encoder_class(config.model)(config.model) for _ in self.robot.cameras)
+        self.other_encoders = nn.ModuleList(others)
         predictor = TokenPredictor if config.model.method == "vlwm" else OneStepPredictor
-        self.predictor = predictor(config.model, self.frameskip * action_dim)
+        self.predictor = predictor(replace(config.model, latent_dim=self.latent_dim), self.frameskip * action_dim)
         self.guide = None
         if config.guide.guide_ratio:
-            self.guide = Guide(config.guide, config.model.latent_dim, self.frameskip * action_dim)
+            self.guide = Guide(config.guide, self.latent_dim, self.picture_dim, self.frameskip * action_dim)
+        self.joints = Joints(self.robot.state_dim) if self.robot.state_dim else None
+        self.habits = Habits(action_dim)
+        checks = nn.ModuleList(Familiarity(config.model.latent_dim) for _ in self.robot.cameras)
+        self.familiarity = cast(Sequence[Familiarity], checks)
         for name, value in {"mean": 0.0, "std": 1.0, "low": -1.0, "high": 1.0}.items():
             self.register_buffer(f"action_{name}", torch.full((action_dim,), value))
+        self.register_buffer("tolerance", torch.zeros(()))
+        self.register_buffer("pace", torch.ones(()))
 
     @property
     def device(self) -> torch.device:
         return self.action_mean.device
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        """One for each camera."""
+        return [self.encoder, *cast(Sequence[Encoder], self.other_encoders)]
+
+    @property
+    def anchor(self) -> Anchor:
+        return self.predictor.anchor
 
     def fit_actions(self, actions: np.ndarray) -> None:
         """Take the scale and the bounds of actions from (N, A) training rows."""
@@ -81,7 +116,8 @@ class WorldModel(nn.Module):
 
     def to_blocks(self, actions: Tensor) -> Tensor:
         """(..., K * frameskip, A) in the task's units to normalised blocks (..., K, frameskip * A)."""
-        return ((actions - self.action_mean) / self.action_std).unflatten(-2, (-1, self.frameskip)).flatten(-2)
+        scores = (self.habits.angles.unwrapped(actions) - self.action_mean) / self.action_std
+        return scores.unflatten(-2, (-1, self.frameskip)).flatten(-2)
 
     def to_actions(self, blocks: Tensor) -> Tensor:
         return blocks.unflatten(-1, (self.frameskip, -1)).flatten(-3, -2) * self.action_std + self.action_mean
@@ -92,22 +128,53 @@ class WorldModel(nn.Module):
         return self.to_blocks(low)[0], self.to_blocks(high)[0]
 
     @torch.no_grad()
-    def encode(self, frames: Frames | Observation) -> Tensor:
-        """uint8 frames (..., H, W, 3) of any size to latents (..., D)."""
-        observation = Observation.of(frames)
-        require(len(observation.frames) == 1, f"The model has one camera; got {', '.join(observation.frames)}.")
-        (images,) = observation.frames.values()
+    def encode(self, frames: Frames | Observation, state: Array | None = None) -> Tensor:
+        """uint8 frames (..., H, W, 3) of any size, or a dict of them by camera, to latents (..., D).
+
+        A model that reads the robot's `state` (..., S) appends it. Without that, the latent serves as a goal.
+        """
+        observation = Observation.of(frames, state)
         step = max(1, _PIXELS_PER_PASS.get(self.device.type, 1 << 24) // self.encoder.size**2)
-        parts = images.reshape(-1, *images.shape[-3:]).split(step)
-        latents = torch.cat([self.encoder(self.encoder.prepared(part.to(self.device))).float() for part in parts])
-        return latents.reshape(*observation.batch_shape, -1)
+        parts = [
+            torch.cat([encoder(encoder.prepared(part.to(self.device))).float() for part in images.split(step)])
+            for encoder, images in zip(self.encoders, self.by_camera(observation), strict=True)
+        ]
+        return self.joined(parts, self.state_of(observation)).reshape(*observation.batch_shape, -1)
+
+    def joined(self, pictures: Sequence[Tensor], state: Tensor | None) -> Tensor:
+        """Each camera's latents, and the robot's state, as one latent."""
+        return torch.cat([*pictures, self.joints(state)] if self.joints and state is not None else list(pictures), -1)
+
+    def by_camera(self, observation: Observation) -> list[Tensor]:
+        """Each camera's frames as (N, H, W, 3). A camera may be called by the end of its name."""
+        given, cameras = observation.frames, self.robot.cameras
+        if len(given) == len(cameras) == 1:
+            names = list(given)
+        else:
+            short = {re.split("[./]", name)[-1]: name for name in given}
+            names = [name if name in given else short.get(re.split("[./]", name)[-1], "?") for name in cameras]
+        require(
+            len(set(names) & given.keys()) == len(cameras),
+            f"The model needs an image for each of its cameras, as a dict with {', '.join(cameras)}; "
+            f"got {', '.join(given) or 'one image'}.",
+        )
+        return [given[name].reshape(-1, *given[name].shape[-3:]) for name in names]
+
+    def state_of(self, observation: Observation) -> Tensor | None:
+        """(N, S), if the model reads the robot's state and is given it."""
+        if observation.state is None or self.joints is None:
+            return None
+        shape, state = (*observation.batch_shape, self.robot.state_dim), observation.state
+        require(state.shape == shape, f"The state must have shape {shape}; got {tuple(state.shape)}.")
+        return state.reshape(-1, shape[-1]).to(self.device)
 
     def specialised(self, dtype: torch.dtype) -> "WorldModel":
         """A frozen copy for planning, with its heavy layers in `dtype`. Latents and actions stay in float32."""
         model = copy.deepcopy(self).eval().requires_grad_(False)
         for heavy in filter(None, (model.predictor.blocks, model.guide)):
             heavy.to(dtype)
-        model.encoder.narrow(dtype)
+        for encoder in model.encoders:
+            encoder.narrow(dtype)
         pack_for_inference(model)
         return model
 
@@ -119,10 +186,11 @@ class WorldModel(nn.Module):
         """
         self.require_action_statistics()
         latents = as_tensor(z_history, "z_history").to(self.device, torch.float32)
-        size = self.config.model.latent_dim
+        size = self.latent_dim
         require(
             latents.ndim == 3 and latents.shape[1] > 0 and latents.shape[2] == size,
-            f"z_history must have shape (B, L, {size}); got {tuple(latents.shape)}.",
+            f"z_history must have shape (B, L, {size}); got {tuple(latents.shape)}."
+            + " Give encode the robot's state too." * bool(self.joints),
         )
         blocks = self._checked_blocks("actions", actions, len(latents))
         past = None

@@ -6,6 +6,7 @@ from typing import Protocol
 from torch import Tensor
 
 from vlwm.errors import VlwmError, require
+from vlwm.model.guide import gap_to
 from vlwm.model.world_model import WorldModel
 
 
@@ -13,8 +14,8 @@ class Cost(Protocol):
     def __call__(self, latents: Tensor, goals: Tensor, actions: Tensor) -> Tensor:
         """Costs (B, N) of N candidates for each of B problems.
 
-        `latents` (B, N, H, D) are predicted after each block, `goals` are (B, D), and `actions`
-        (B, N, H * frameskip, A) are in the data's units.
+        `latents` (B, N, H, D) are predicted after each block, and `actions` (B, N, H * frameskip, A) are in the
+        data's units. `goals` (B, D) lack the last numbers of a latent, if those are the robot's state.
         """
 
 
@@ -22,10 +23,10 @@ class LatentCost:
     """The paper's: the squared distance from the last latent to the goal (Eq. 2)."""
 
     def __init__(self, model: WorldModel) -> None:
-        self.model = model
+        self.picture_dim = model.picture_dim
 
     def __call__(self, latents: Tensor, goals: Tensor, actions: Tensor) -> Tensor:
-        return (latents[:, :, -1] - goals[:, None]).square().sum(-1)
+        return (latents[:, :, -1, : self.picture_dim] - goals[:, None]).square().sum(-1)
 
 
 class StepsCost:
@@ -39,7 +40,7 @@ class StepsCost:
     def __call__(self, latents: Tensor, goals: Tensor, actions: Tensor) -> Tensor:
         ends, goals = latents[:, :, -1], goals[:, None]
         # Whole blocks are too coarse a unit for the last stretch, where the latent distance takes over.
-        return self.guide.blocks_to_goal(ends, goals) + (ends - goals).norm(dim=-1)
+        return self.guide.blocks_to_goal(ends, goals) + gap_to(goals, ends).norm(dim=-1)
 
 
 def get_cost(cost: str | Cost, model: WorldModel) -> Cost:

@@ -17,6 +17,7 @@ _STEP_SIZE, _SURPRISE_WEIGHT, _SAMPLES_PER_ELITE = 0.7, 1 / 3, 8
 
 class GuidedPlanner(Planner):
     own_cost = "steps"
+    executed = 1
 
     def __init__(self, model: WorldModel, search: Search) -> None:
         super().__init__(model, search)
@@ -43,7 +44,7 @@ class GuidedPlanner(Planner):
         noise, left = torch.randn(shape, generator=self.rng).to(goals), goals.new_tensor(steps_left or 0)
         step = self.problems_per_pass(self.guide.lookahead * max(self.config.samples, self.guide.modes))
         parts = zip(latents.split(step), goals.split(step), strict=True)
-        return torch.cat([self.graphs.call(None, self.solve, *part, noise, left) for part in parts])[:, :1]
+        return torch.cat([self.graphs.call(None, self.solve, *part, noise, left) for part in parts])
 
     def deadlines(self, latents: Tensor, goals: Tensor, steps_left: Tensor) -> Tensor:
         """(B,) blocks until each goal is due. Past the budget, or without one, there is no hurry."""
@@ -66,9 +67,11 @@ class GuidedPlanner(Planner):
             return self.costs(predicted.gather(2, counted[:, None, :, None].expand_as(predicted)), goals, plans)
 
         proposals = self.guide.propose(latents, goals, deadlines)
-        modes = proposals.actions.clamp(*self.bounds)
+        anchor = self.model.anchor
+        modes = anchor.absolute(proposals.actions, latents[:, None, None]).clamp(*self.bounds)
         costs = progress(modes) - self.config.caution * _SURPRISE_WEIGHT * proposals.logits.log_softmax(-1)
-        mode, spread = cheapest(modes, costs, 1), _STEP_SIZE * cheapest(proposals.spreads, costs, 1)[..., None]
+        mode = cheapest(modes, costs, 1)
+        spread = _STEP_SIZE * cheapest(proposals.spreads, costs, 1)[..., None] * anchor.scale
         if not len(noise):
             return mode[:, 0]
 

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vlwm.errors import require
@@ -30,6 +29,7 @@ class PaperPlanner(Planner):
         if not config.bounded:
             self.bounds = self.bounds[0] - torch.inf, self.bounds[1] + torch.inf
         self.name, self.config, self.bounded = name, config, config.bounded
+        self.executed = config.replan_every or config.horizon
         limit = model.config.model.longest_jump
         self.longest = (config.chunk if name == "p1" else config.max_chunk) or limit
         require(
@@ -53,15 +53,17 @@ class PaperPlanner(Planner):
 
     def reset(self, seed: int) -> None:
         self.schedule_rng = np.random.default_rng(seed)
-        self.noise_rng = torch.Generator(self.model.device).manual_seed(seed)
+        self.noise_rng = torch.Generator().manual_seed(seed)
         self.unused: Tensor | None = None
         self.seen: deque[tuple[Tensor, Tensor]] = deque(maxlen=self.config.context - 1)
         """The latents of earlier solves, each with the block that was taken from it."""
 
     def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
         config = self.config
-        noise = torch.randn(self.noise_shape, generator=self.noise_rng, device=goals.device)
-        plans = goals.new_zeros(len(goals), *self.noise_shape[2:]) if self.unused is None else self.unused
+        noise = torch.randn(self.noise_shape, generator=self.noise_rng).to(goals)
+        plans = self.model.anchor(latents[:, None]).repeat(1, config.horizon, 1)
+        if self.unused is not None:
+            plans[:, : self.unused.shape[1]] = self.unused
         by_schedule = defaultdict(list)
         for problem in range(len(goals)):
             by_schedule[self._schedule()].append(problem)
@@ -73,9 +75,8 @@ class PaperPlanner(Planner):
                 inputs = (tensor[part] for tensor in (history, taken, goals, plans))
                 plans[part] = self.graphs.call(chunks, partial(self.solve, chunks), *inputs, noise)
         self.seen.append((latents, plans[:, :1]))
-        executed = config.replan_every or config.horizon
-        self.unused = F.pad(plans[:, executed:], (0, 0, 0, executed))
-        return plans[:, :executed]
+        self.unused = plans[:, self.executed :]
+        return plans
 
     def _schedule(self) -> tuple[int, ...]:
         if self.name == "p1":
@@ -91,7 +92,9 @@ class PaperPlanner(Planner):
         rollout = self.predictor.rollout(Context(history, taken), chunks, last_only=last_only)
         step = self.problems_per_pass(self.config.horizon * len(goals))
 
-        def objective(plans: Tensor) -> Tensor:
-            return torch.cat([self.costs(rollout(part), goals, part) for part in plans.split(step, 1)], 1)
+        scale = self.model.anchor.scale  # so that a unit is a usual move, and not a joint's whole range
 
-        return self.solver(objective, start, noise, self.bounds)
+        def objective(scaled: Tensor) -> Tensor:
+            return torch.cat([self.costs(rollout(part), goals, part) for part in (scaled * scale).split(step, 1)], 1)
+
+        return self.solver(objective, start / scale, noise, (self.bounds[0] / scale, self.bounds[1] / scale)) * scale

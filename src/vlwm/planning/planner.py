@@ -36,6 +36,8 @@ class Planner(ABC):
     label: str
     """The planner's name and the settings that set it apart."""
     own_cost: str
+    executed: int
+    """Blocks of a plan that are carried out before the next."""
     bounded = True
     """Whether plans keep within the data's action range."""
 
@@ -55,7 +57,7 @@ class Planner(ABC):
 
     @abstractmethod
     def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
-        """Normalised blocks (B, R, A) to execute before planning again, from `latents` to `goals` (B, D)."""
+        """Normalised blocks (B, H, A) from `latents` to `goals` (B, D)."""
 
     def costs(self, predicted: Tensor, goals: Tensor, plans: Tensor) -> Tensor:
         costs, shape = self.cost(predicted, goals, self.model.to_actions(plans)), tuple(plans.shape[:2])

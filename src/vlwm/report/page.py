@@ -18,6 +18,7 @@ from vlwm.report.items import Cell, Item, Plot, Row, Section, Sheet
 from vlwm.report.run_files import RunFiles, name_models
 from vlwm.report.statistics import paired
 from vlwm.report.tables import Rows, Table, grouped, make_tables
+from vlwm.report.verdicts import verdict_sections
 from vlwm.runs import records
 from vlwm.runtime.files import require_ours, write_text
 
@@ -50,6 +51,8 @@ def settings_sheet(title: str, runs: dict[str, RunFiles]) -> Sheet:
 
 def run_sections(runs: Sequence[RunFiles]) -> Iterator[Section]:
     names = name_models(runs)
+    for run in runs:
+        yield from verdict_sections(run)
     for i, table in enumerate(make_tables([outcome for run in runs for outcome in run.outcomes], names)):
         yield Section(table.title, "" if i else TRIAL_NOTE, _success_items(table))
     imagined = pictures.imagined_by_stretches(runs, names)

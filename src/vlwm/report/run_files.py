@@ -24,6 +24,8 @@ class RunFiles:
     probes: Rows
     drift: Rows
     imagined: Imagined | None
+    sight: Rows
+    scores: Rows
 
     @classmethod
     def read(cls, folder: Path) -> "RunFiles":
@@ -31,7 +33,8 @@ class RunFiles:
         if config := run.description:
             settings = config["settings"] | {"data": " ".join(item["fingerprint"] for item in config["data"])}
         metrics, probes, drift = (read_rows(folder / name) for name in (records.METRICS, records.PROBES, records.DRIFT))
-        return cls(folder, settings, metrics, run.outcomes(), probes, drift, run.imagined())
+        verdicts = read_rows(run / records.SIGHT), read_rows(run / records.SCORES)
+        return cls(folder, settings, metrics, run.outcomes(), probes, drift, run.imagined(), *verdicts)
 
     @property
     def name(self) -> str:
@@ -40,7 +43,7 @@ class RunFiles:
     @property
     def models(self) -> dict[str, tuple[str, str]]:
         """The task, where it is known, and the method of each model with results here."""
-        measured = [*self.probes, *self.drift, *([vars(self.imagined)] if self.imagined else [])]
+        measured = [*self.probes, *self.drift, *self.scores, *([vars(self.imagined)] if self.imagined else [])]
         unplaced = {row["model"]: ("", row["method"]) for row in measured}
         return unplaced | {outcome.model: (outcome.task, outcome.method) for outcome in self.outcomes}
 

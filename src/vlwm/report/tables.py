@@ -48,10 +48,15 @@ def make_tables(outcomes: Sequence[Outcome], names: dict[str, str] | None = None
     return tables
 
 
-def print_tables(tables: Iterable[Table], details: Sequence[str] = ("Not solved at the start",)) -> None:
-    console = Console(markup=False, highlight=False)
+def result_console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200  # a log or a pipe has no edge to wrap at
+    return console
+
+
+def print_tables(tables: Iterable[Table], details: Sequence[str] = ("Not solved at the start",)) -> None:
+    console = result_console()
     for table in tables:
         grid = RichTable(
             Column(overflow="fold"), *(f"offset {offset}" for offset in table.offsets), title=table.title,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,9 @@ FEATURES = "features.bin"
 OUTCOMES = "outcomes.jsonl"
 DRIFT = "drift.jsonl"
 PROBES = "probes.jsonl"
+SCORES = "scores.jsonl"
+SIGHT = "sight.jsonl"
+ATTENTION = "attention.webp"
 DECODER = "decoder.safetensors"
 IMAGINED = "imagined.npz"
 ANIMATIONS = "animations"
@@ -108,3 +111,40 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 def animation_name(outcome: Outcome) -> str:
     o = outcome
     return f"{o.model}_{o.trial_set}_{o.planner}_{o.offset}_{o.budget}_{o.episode}_{o.start}.webp"
+
+
+Grade = Literal["good", "doubtful", "bad"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """Plans toward a later frame of held-out episodes, against the actions that were recorded."""
+
+    grade: Grade
+    verdict: str
+    split: str
+    episodes: int
+    stretches: int
+    horizons: list[int]
+    joints: list[str]
+    errors: dict[str, list[list[float]]]
+    """For the plan, each baseline and each control: (horizons, joints) RMS errors so far, in the data's units."""
+    shares: dict[str, list[list[float]]]
+    """For the same: (horizons, 3), the error over all joints as a share of holding still's, and its 95% interval."""
+    largest_step: float
+    """As a share of the data's largest, for the joint that comes nearest to it."""
+    unfamiliar: float
+    """The share of frames that an agent would have refused."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eyesight:
+    """Whether a model's latents hold what planning needs."""
+
+    grade: Grade
+    verdict: str
+    tells_actions: float
+    """The share of stretches in which the true actions predict the outcome better than those of `rivals` others."""
+    rivals: int
+    follows_motion: float
+    """The share of the variance in where pixels changed that two frames' latents explain."""

@@ -27,7 +27,7 @@ from vlwm.runtime.workers import own_cores, worker_pool
 from vlwm.study.design import Step, Training, list_runs
 from vlwm.study.scales import Episodes, Scale, get_scale
 from vlwm.tasks import get_task
-from vlwm.training import train
+from vlwm.training.run import fit
 
 _WORKERS_ON_A_GPU = 3  # one prepares its next kernels while another's run
 _OUTPUTS = {
@@ -168,7 +168,7 @@ def _carry_out(run: Training, data: list[Path], folder: Path, preset: str, hardw
 
 def _take(step: Step, run: Training, data: list[Path], folder: Path, preset: str, hardware: Hardware) -> None:
     if step.kind == "train":
-        train(data, folder, preset, **run.config.flat(), **hardware.flat())
+        fit(data, folder, preset, **run.config.flat(), **hardware.flat())
     elif step.kind == "evaluate":
         name, search = step.search()
         options = {**step.options, **search, "device": hardware.device, "precision": hardware.precision}

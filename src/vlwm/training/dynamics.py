@@ -14,6 +14,7 @@ from vlwm.model.predictor import TokenPredictor
 from vlwm.model.stage import Stage
 from vlwm.model.world_model import WorldModel
 from vlwm.runtime import distributed
+from vlwm.training.calibration import fit_anchor
 from vlwm.training.inputs import Inputs
 from vlwm.training.latents import LatentTable
 from vlwm.training.prediction import curriculum_stage, jump_errors, masked_errors, step_errors
@@ -38,26 +39,32 @@ class DynamicsStage(Stage):
         )
         per_epoch = max(1, len(train) // self.optim.batch_size)
         self.steps = self.optim.steps or max(1, round(self.optim.epochs * per_epoch))
-        self.trained = model.predictor if frozen else nn.ModuleList([model.encoder, model.predictor])
+        self.trained = model.predictor if frozen else nn.ModuleList([*model.encoders, model.predictor])
         self.averages = self.objective.target == "ema" and not frozen
+        self.judged_by = {"validation_loss": self.trained} if frozen else {}  # a learning encoder moves the target
+        self.online = model.encoder if len(model.encoders) == 1 else nn.ModuleList(model.encoders)
         if self.averages:
-            self.helpers = copy.deepcopy(model.encoder).requires_grad_(False).train()
+            self.helpers = copy.deepcopy(self.online).requires_grad_(False).train()
+        self.fine_tunes = bool(self.optim.init)
         self.rng = torch.Generator(model.device)
         # On a CPU there is no idle core to load with, and Apple's GPU crashes under a second thread.
         self.loader = None if frozen or model.device.type != "cuda" else ThreadPoolExecutor(1)
-        self.ahead: dict[int, Future[tuple[Batch, Tensor]]] = {}
+        self.ahead: dict[int, Future[tuple[Batch, list[Tensor]]]] = {}
 
     def begin(self) -> None:
-        if not self.frozen:
-            self.model.encoder.calibrate(self.inputs.sample())
+        if not self.fine_tunes:
+            fit_anchor(self.model, self.train, self.frozen)
+            if not self.frozen:
+                for encoder, inputs in zip(self.model.encoders, self.inputs.sample(), strict=True):
+                    encoder.calibrate(inputs)
         if self.averages:
-            self.helpers.load_state_dict(self.model.encoder.state_dict())
+            self.helpers.load_state_dict(self.online.state_dict())
 
     def _batch(self, update: int) -> Batch:
         starts = self.train.sample(update - 1, self.optim.batch_size, self.optim.seed)
         return self.train.batch(distributed.share(starts))
 
-    def _load(self, update: int) -> tuple[Batch, Tensor]:
+    def _load(self, update: int) -> tuple[Batch, list[Tensor]]:
         batch = self._batch(update)
         return batch, self.inputs[batch.rows.ravel()]
 
@@ -70,18 +77,23 @@ class DynamicsStage(Stage):
         batch, frames = self.ahead.pop(update).result() if update in self.ahead else self._load(update)
         if self.loader and update < self.steps:
             self.ahead[update + 1] = self.loader.submit(self._load, update + 1)
-        latents = targets = self.model.encoder(frames).float().unflatten(0, batch.rows.shape)
+        latents = targets = self._latents(self.online, frames, batch)
         if self.objective.target == "stop-gradient":
             targets = latents.detach()
         elif self.objective.target == "ema":
-            targets = self.helpers(frames).float().view_as(latents)
+            targets = self._latents(self.helpers, frames, batch)
         prediction = self._prediction_loss(update, latents, targets, batch)
         if not self.objective.sigreg_weight:
             return {"loss": prediction}
-        spread = sigreg(latents, self.objective.sigreg_directions, self.rng)
+        spread = sigreg(latents[..., : self.model.picture_dim], self.objective.sigreg_directions, self.rng, batch.real)
         weight = max(self.objective.sigreg_weight, self.objective.sigreg_start * (update <= self.steps / 10))
         loss = prediction + weight * spread
         return {"loss": loss, "prediction": prediction, "sigreg": spread}
+
+    def _latents(self, encoders: nn.Module, frames: list[Tensor], batch: Batch) -> Tensor:
+        each = encoders if isinstance(encoders, nn.ModuleList) else [encoders]
+        pictures = [encoder(x).float().unflatten(0, batch.rows.shape) for encoder, x in zip(each, frames, strict=True)]
+        return self.model.joined(pictures, self.inputs.corpus.state_of(batch.rows))
 
     def _prediction_loss(self, update: int, latents: Tensor, targets: Tensor, batch: Batch) -> Tensor:
         predictor, blocks = self.model.predictor, self.model.to_blocks(batch.actions)
@@ -97,7 +109,7 @@ class DynamicsStage(Stage):
     def after_update(self, update: int) -> None:
         if self.averages:
             with torch.no_grad():
-                for average, online in zip(self.helpers.parameters(), self.model.encoder.parameters(), strict=True):
+                for average, online in zip(self.helpers.parameters(), self.online.parameters(), strict=True):
                     average.lerp_(online, 1 - self.objective.ema_decay)
 
     def validate(self, update: int) -> dict[str, Any]:
@@ -117,8 +129,10 @@ class DynamicsStage(Stage):
             TrainingFailed,
         )
         errors = masked_errors(predicted, latents[:, 1:], batch.real[:, 1 : horizon + 1])
+        errors = (errors / variance.clamp(min=1e-12))[batch.real[:, 1 : horizon + 1].any(0)]  # those that were measured
         return {
-            "validation_error": (errors / variance.clamp(min=1e-12)).tolist(),
+            "validation_error": errors.tolist(),
+            "validation_loss": errors.mean().item(),
             "latent_std": spread,
             "effective_rank": effective_rank(latents.flatten(0, 1)),
         }

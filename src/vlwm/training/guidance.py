@@ -32,6 +32,7 @@ class GuideStage(Stage):
         self.model = model
         assert model.guide is not None
         self.trained = self.guide = model.guide
+        self.judged_by = {"validation_prior": self.guide.prior, "validation_distance": self.guide.distance}
         self.config, self.train, self.latents = model.config.guide, train, latents
         self.train_starts, self.validation_starts = train.block_starts(), validation.block_starts()
         self.steps = max(1, round(self.config.guide_ratio * world_steps))
@@ -43,7 +44,7 @@ class GuideStage(Stage):
 
     def validate(self, update: int) -> dict[str, Any]:
         losses = self._losses(self.validation_starts, _VALIDATION_PAIRS, 0.02, [0])
-        return {"validation_loss": losses["loss"].item()}
+        return {f"validation_{name}": loss.item() for name, loss in losses.items()}
 
     def _losses(self, starts: np.ndarray, count: int, sharing: float, seed: list[int]) -> dict[str, Tensor]:
         model, lookahead, rng = self.model, self.config.lookahead, np.random.default_rng(seed)
@@ -51,11 +52,12 @@ class GuideStage(Stage):
         furthest = np.minimum((self.train.last_rows(rows) - rows) // model.frameskip, self.config.reach)
         gaps = 1 + (rng.random(count) ** 1.5 * furthest).astype(np.int64)  # near goals need the most precision
         latents, goals = self.latents[rows], self.latents[rows + gaps * model.frameskip]
-        actions = model.to_blocks(self.train.actions_from(rows, lookahead))
+        actions = model.anchor.relative(model.to_blocks(self.train.actions_from(rows, lookahead)), latents[:, None])
+        arrivals, goals = goals, goals[:, : model.picture_dim]
         taken = torch.from_numpy(gaps).to(model.device, torch.float32)
         prior = prior_loss(self.guide.propose(latents, goals, taken), actions, taken, sharing)
         arrived = torch.arange(count, device=model.device) < _ARRIVED_SHARE * count
-        estimated = self.guide.blocks_to_goal(torch.where(arrived[:, None], goals, latents), goals)
+        estimated = self.guide.blocks_to_goal(torch.where(arrived[:, None], arrivals, latents), goals)
         distance = distance_loss(estimated, taken * ~arrived)
         return {"loss": prior + distance, "prior": prior, "distance": distance}
 

@@ -22,7 +22,7 @@ class LatentTable:
     @cached_property
     def table(self) -> Tensor:
         """A latent for each row of the corpus; NaN for rows of other episodes, so that none can be used."""
-        shape = (len(self.corpus.actions), self.model.config.model.latent_dim)
+        shape = (len(self.corpus.actions), self.model.latent_dim)
         table = torch.zeros(shape, device=self.model.device)
         own, step = distributed.share(self.rows), self.inputs.frames_per_pass
         with ProgressBar() as bar, torch.autocast(self.model.device.type, enabled=False):

@@ -20,6 +20,7 @@ from vlwm.runs import records
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar, note
 from vlwm.runtime.files import write_bytes, write_rows
+from vlwm.training.best import Best
 from vlwm.training.dashboards import Listener
 from vlwm.training.optimiser import Optimiser, learning_rate
 
@@ -46,7 +47,7 @@ class Trainer:
         saved = self._load()
         names = [stage.name for stage in stages]
         if saved:
-            self.model.load_state_dict(saved["model"])
+            self.model.load_state_dict(migrations.weights(saved["model"], self.model))
             self.metrics = saved["metrics"]
             self.norms = list(torch.tensor(saved["norms"], device=self.model.device))
             note(f"Resuming the {saved['stage']} stage after update {saved['update']}.")
@@ -65,8 +66,8 @@ class Trainer:
         update_weights = self.updater(stage, optimiser)
         if saved:
             optimiser.load_state_dict(saved["optimiser"])
-            stage.helpers.load_state_dict(saved["helpers"])
-        done = saved["update"] if saved else 0
+            stage.helpers.load_state_dict(migrations.weights(saved["helpers"], stage.helpers))
+        done, best = saved["update"] if saved else 0, Best(stage, saved and saved["best"])
         last_save = time.monotonic()
         stage.trained.train()
         with ProgressBar() as bar:
@@ -88,11 +89,17 @@ class Trainer:
                 if update == stage.steps:
                     stage.finish()
                 if reports:
-                    bar.status = _summary(self._report(stage, update, losses))
-                if saves:
-                    self._save(stage, update, optimiser)
+                    best.record(row := self._report(stage, update, losses))
+                    bar.status = _summary(row)
+                ends = update == stage.steps or best.overfitting
+                if ends and (kept := best.restore()) not in ([], [update]):
+                    bar.status += f"  kept update {' and '.join(map(str, kept))}, the best on validation episodes"
+                if saves or (ends and distributed.rank() == 0):
+                    self._save(stage, stage.steps if ends else update, optimiser, None if ends else best.state)
                     last_save = time.monotonic()
                 bar.advance(line)
+                if ends:
+                    break
 
     def updater(self, stage: Stage, optimiser: Optimiser) -> Callable[[int], dict[str, Tensor]]:
         """The function that makes one update, given its number, and returns its losses."""
@@ -142,13 +149,14 @@ class Trainer:
             self.listener(row)
         return row
 
-    def _save(self, stage: Stage, update: int, optimiser: Optimiser) -> None:
+    def _save(self, stage: Stage, update: int, optimiser: Optimiser, best: dict[str, Any] | None) -> None:
         state = {
             "stage": stage.name,
             "update": update,
             "model": self.model.state_dict(),
             "helpers": stage.helpers.state_dict(),
             "optimiser": optimiser.state_dict(),
+            "best": best,
             "metrics": self.metrics,
             "norms": [norm.item() for norm in self.norms],
         }
@@ -159,7 +167,7 @@ class Trainer:
         path = self.folder / records.RESUME
         try:
             saved = torch.load(path, "cpu", weights_only=True) if path.exists() else None
-            return saved and migrations.progress(saved, self.model.config)
+            return saved and migrations.progress(saved)
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
             raise VlwmError(f"{path} is damaged; delete it to train from the start.") from None
 

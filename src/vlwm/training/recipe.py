@@ -1,23 +1,111 @@
-"""From a preset and the settings that were typed, to everything that decides a run."""
+"""From a preset, the settings that were typed and the data, to everything that decides a run."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vlwm.config import RunConfig
+import numpy as np
+
+from vlwm import checkpoint
+from vlwm.config import GuideConfig, ModelConfig, RunConfig
 from vlwm.config.presets import get_preset
+from vlwm.config.search import GuidedConfig
+from vlwm.data.dataset import Dataset
+from vlwm.errors import require
 from vlwm.model.encoders import encoder_class
+from vlwm.model.encoders.base import ENCODERS
+
+_FINE_TUNING_RATE = 1 / 3
+_BLOCK_SECONDS, _BLOCK_CHANGE = (0.1, 0.5), 0.15  # of the change in two seconds
+_GUIDE_SIZES = {"lookahead", "modes", "prior_width", "prior_depth", "distance_width", "distance_depth"}
 
 
-def configured(preset: str, typed: Mapping[str, Any], begun: Mapping[str, Any] | None) -> RunConfig:
+def configured(preset: str, given: Mapping[str, Any], begun: Mapping[str, Any] | None = None) -> RunConfig:
     """A run that has `begun` keeps the settings that it was not given, whatever today's defaults are."""
-    usual, typed = get_preset(preset), dict(typed)
-    if "backbone" in typed and (folder := Path(typed["backbone"]).expanduser()).is_dir():
-        typed["backbone"] = str(folder.resolve())  # so that the model loads from any working folder
-    typed = ({"encoder": "backbone"} if "backbone" in typed else {}) | typed
-    encoder = encoder_class(usual.updated(**typed).model)
-    if encoder is not encoder_class(usual.model):
-        usual = usual.updated(**encoder.defaults(usual))
+    usual, typed = get_preset(preset), dict(given)
+    for name in typed.keys() & {"backbone", "init"}:
+        if typed[name] and (folder := Path(typed[name]).expanduser()).is_dir():
+            typed[name] = str(folder.resolve())  # so that it is found from any working folder
     if begun and begun["preset"] == preset:
-        usual = usual.updated(**{k: v for k, v in begun["settings"].items() if k not in (begun["typed"] or ())})
-    return usual.updated(**typed)
+        usual = usual.updated(
+            **begun["settings"] | {k: usual.flat()[k] for k in begun["typed"] or () if k not in typed}
+        )
+        return usual.updated(**typed)
+    if typed.keys() >= usual.flat().keys():  # a whole recipe, such as one of the study's
+        return usual.updated(**typed)
+    if typed.get("init"):
+        usual = _for_fine_tuning(usual, typed)
+    else:
+        name = typed.get("encoder", "backbone" if "backbone" in typed else usual.model.encoder)
+        if name != usual.model.encoder:
+            encoder = encoder_class(ModelConfig(encoder=name))
+            usual = usual.updated(**encoder.defaults(usual), encoder=name)
+    model = usual.model.updated(**ModelConfig.given(typed))
+    # The longest jump must meet a full history.
+    frames = model.history + model.longest_jump
+    usual = usual.updated(**{"steps": 0} if "epochs" in typed else {})
+    config = usual.updated(**{"segment_frames": max(frames, usual.data.segment_frames)} | typed)
+    require(
+        config.data.segment_frames >= frames,
+        f"segment_frames is {config.data.segment_frames}; a history of {model.history} and a jump of "
+        f"{model.longest_jump} need {frames}. Leave it out, and it is chosen to fit.",
+    )
+    for name, reason in _idle(config).items():
+        require(typed.get(name, usual.flat()[name]) == usual.flat()[name], f"{name} has no effect {reason}.")
+    return config
+
+
+def _for_fine_tuning(usual: RunConfig, typed: Mapping[str, Any]) -> RunConfig:
+    old = checkpoint.load(typed["init"]).config
+    fixed = old.model.flat() | {name: value for name, value in old.guide.flat().items() if name in _GUIDE_SIZES}
+    for name in fixed.keys() & typed.keys():
+        require(typed[name] == fixed[name], f"{name} is {fixed[name]} in the model given by --init; leave it out.")
+    has_guide = bool(typed.get("guide_ratio", old.guide.guide_ratio))
+    require(has_guide == bool(old.guide.guide_ratio), "--init can neither add a guide nor drop one.")
+    # A model that was itself fine-tuned already has the lower rate.
+    rate = old.optim.learning_rate * (1 if old.optim.init else _FINE_TUNING_RATE)
+    return old.updated(learning_rate=rate, keep_best=usual.optim.keep_best)
+
+
+def _idle(config: RunConfig) -> dict[str, str]:
+    """The settings that this run never reads, and why."""
+    encoder, objective = encoder_class(config.model), config.objective
+    sigreg = ("sigreg_start", "sigreg_directions")
+    others = set().union(*(other.own_settings for other in ENCODERS.values())) - encoder.own_settings
+    cases = {
+        "while --steps is above 0": (config.optim.steps, ["epochs"]),
+        "without --target ema": (objective.target != "ema", ["ema_decay"]),
+        "with --sigreg-weight 0": (not objective.sigreg_weight, sigreg),
+        "on lewm, which predicts one step": (config.model.method == "lewm", ["max_jump", "curriculum", "horizons"]),
+        "with --guide-ratio 0": (
+            not config.guide.guide_ratio,
+            {*GuideConfig().flat(), *GuidedConfig().flat()} - {"guide_ratio"},
+        ),
+        "with --no-hold-out": (not config.data.hold_out, ["test_share"]),
+        f"on the {config.model.encoder} encoder": (
+            True,
+            others - ({"perception_steps"} if encoder.learns_alone() else set()),
+        ),
+        f"on the {config.model.encoder} encoder, which is frozen while the predictor learns": (
+            encoder.learns_alone(),
+            ["target", "ema_decay", "sigreg_weight", *sigreg],
+        ),
+        "with --init, which keeps the encoder": (config.optim.init, ["perception_steps"]),
+    }
+    return {name: reason for reason, (holds, names) in cases.items() if holds for name in names}
+
+
+def block_length(dataset: Dataset) -> int | None:
+    """The steps in which the picture changes noticeably, if the data says how long a step is."""
+    if not dataset.fps or dataset.frame_stride > 1:
+        return None
+    episodes = np.unique(np.linspace(0, len(dataset) - 1, 6).astype(int)).tolist()
+    clips = [dataset.frames(dataset[episode].rows[:600], 16).float() for episode in episodes]
+    longest = max(map(len, clips)) - 1
+    least, most = (int(np.clip(round(s * dataset.fps), 1, min(100, max(1, longest // 6)))) for s in _BLOCK_SECONDS)
+
+    def change(gap: int) -> float:
+        return float(np.mean([(clip[gap:] - clip[:-gap]).square().mean() for clip in clips if len(clip) > gap] or 0))
+
+    enough = _BLOCK_CHANGE * change(max(1, min(round(2 * dataset.fps), longest // 2)))
+    return next((gap for gap in range(least, most) if change(gap) >= enough), most)

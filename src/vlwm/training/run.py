@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
 import torch
 
 from vlwm import checkpoint
@@ -13,38 +12,37 @@ from vlwm.config import DashboardConfig, Hardware, ReadConfig, RunConfig, keywor
 from vlwm.data.alignment import require_varied_actions
 from vlwm.data.corpus import Corpus, Segments
 from vlwm.data.dataset import Dataset
-from vlwm.data.split import make_split, shuffled_split, with_action_keys
-from vlwm.datasets.opening import DataLike, open_datasets
+from vlwm.data.split import make_split, shuffled_split
+from vlwm.datasets.opening import DataLike, for_robot, open_datasets
 from vlwm.errors import require
 from vlwm.model.encoders import encoder_class
 from vlwm.model.encoders.backbone import BackboneEncoder
 from vlwm.model.sizes import least_training_bytes
 from vlwm.model.stage import Stage
-from vlwm.model.world_model import Provenance, WorldModel
+from vlwm.model.world_model import WorldModel
 from vlwm.runs import records
 from vlwm.runs.run import Run
 from vlwm.runtime import distributed
 from vlwm.runtime.console import note
 from vlwm.runtime.devices import require_memory, resolve_device, resolve_dtype
+from vlwm.training.calibration import fit_familiarity, fit_habits
 from vlwm.training.dashboards import dashboards
 from vlwm.training.dynamics import DynamicsStage
 from vlwm.training.guidance import GuideStage
 from vlwm.training.inputs import CachedFeatures, CameraEpisodes, Inputs
 from vlwm.training.latents import LatentTable
+from vlwm.training.lineage import inherited_split, provenance_of, robot_of
 from vlwm.training.loop import Trainer
-from vlwm.training.recipe import configured
+from vlwm.training.recipe import block_length, configured
 
 
-def train(
+def fit(
     data: DataLike | Sequence[DataLike],
     out: str | os.PathLike[str],
     preset: str | None = None,
     **settings: Unpack[keywords.Training],
-) -> WorldModel:
-    """Train on one dataset or several, into the run folder `out`. The same call again resumes.
-
-    `settings` change the preset by name, as in `steps=500`.
-    """
+) -> tuple[WorldModel, Dataset]:
+    """`vlwm.train` without the checks that follow it. Returns the model and the first dataset."""
     keywords.check(settings, keywords.Training)
     run, preset, typed, hardware = Run.at(out), preset or "cpu", RunConfig.given(settings), Hardware.of(settings)
     distributed.start()
@@ -55,10 +53,16 @@ def train(
     require_memory(needed, "Training at these sizes", "Use a smaller --batch-size, --image-size or model.", device)
     datasets = open_datasets(data, ReadConfig.of(settings))
     require_varied_actions(datasets)
+    if config.optim.init:
+        robot = checkpoint.load(config.optim.init).robot
+        datasets = [for_robot(dataset, robot) for dataset in datasets]
+    elif "frameskip" not in typed and not run.begun and (steps := block_length(datasets[0])):
+        config = config.updated(frameskip=steps)
+        note(f"A block is {steps} steps, {steps / (datasets[0].fps or 1):.2g} s.")
     shuffled = bool(run.begun and run.begun["shuffled_split"])
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
-        model, stages = prepare(datasets, config, device, hardware, run.folder, shuffled)
+        model, stages, segments = prepare(datasets, config, device, hardware, run.folder, shuffled)
         with run.writing(*datasets):
             distributed.on_leader(lambda: run.claim(preset, typed, config, datasets))
             if run.is_trained:
@@ -66,9 +70,10 @@ def train(
             else:
                 with dashboards(DashboardConfig.of(settings), run.folder, config) as listener:
                     Trainer(model, run.folder, resolve_dtype(hardware.precision, device), listener).run(stages)
+                distributed.on_leader(lambda: fit_familiarity(model.eval(), *segments))
                 distributed.on_leader(lambda: checkpoint.save(model, run / records.MODEL))
                 distributed.on_leader(lambda: (run / records.FEATURES).unlink(missing_ok=True))
-    return checkpoint.load(run.folder, str(device))
+    return checkpoint.load(run.folder, str(device)), datasets[0]
 
 
 def prepare(
@@ -78,11 +83,14 @@ def prepare(
     hardware: Hardware,
     folder: Path = Path(),
     shuffled: bool = False,
-) -> tuple[WorldModel, list[Stage]]:
-    """A new model on the device, and the stages that train it."""
+) -> tuple[WorldModel, list[Stage], tuple[Segments, Segments]]:
+    """A new model on the device, the stages that train it, and its training and validation segments."""
     tasks = {dataset.simulated.task for dataset in datasets if dataset.simulated}
     require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
     split = (shuffled_split if shuffled else make_split)(datasets, config.data, config.model.frameskip)
+    parent = checkpoint.load(config.optim.init) if config.optim.init else None
+    if parent:
+        split = inherited_split(datasets, split, parent.provenance)
     kind = encoder_class(config.model)
     frozen, pretrained = kind.learns_alone(), issubclass(kind, BackboneEncoder)
     size, cache_bytes = config.model.image_size, int(hardware.cache_gb * 1e9)
@@ -95,24 +103,28 @@ def prepare(
         note(f"Left out {short} of {len(corpus.lengths)} episodes, which have fewer than {frameskip} steps.")
     for name, segments in (("training", train), ("validation", validation)):
         require(len(segments), f"No {name} episode has the {frameskip} steps of one action block.")
-    task, first = min(tasks or {dataset.task for dataset in datasets if dataset.task}, default=None), datasets[0]
-    provenance = Provenance(
-        look=datasets[0].look,
-        task=task,
-        train_keys=with_action_keys(datasets, split.train),
-        validation_keys=with_action_keys(datasets, split.validation),
-        scene=first.thumbnail(np.flatnonzero(np.isin(corpus.keys[: len(first)], split.train))),
-    )
-    model = WorldModel(config, corpus.actions.shape[1], provenance)
-    model.fit_actions(corpus.actions[train.action_rows])
+    robot = parent.robot if parent else robot_of(corpus)
+    model = WorldModel(config, corpus.actions.shape[1], provenance_of(datasets, split, parent), robot)
+    if parent:
+        require(
+            parent.action_dim == model.action_dim, f"The --init model takes actions of {parent.action_dim} numbers."
+        )
+        parent.require_action_statistics()
+        model.load_state_dict(parent.state_dict())
+    fit_habits(model, train, fine_tunes=parent is not None)
     model.to(device)
     inputs = Inputs(model, train, validation)
     if pretrained:
         dtype = resolve_dtype(hardware.precision, device)
         inputs = CachedFeatures(model, train, validation, folder / records.FEATURES, dtype)
     latents = LatentTable(inputs)
-    stages = model.encoder.stages(CameraEpisodes(model, train), CameraEpisodes(model, validation), config.optim)
+    stages: list[Stage] = []
+    for camera, encoder in enumerate([] if parent else model.encoders):
+        own, held_out = (CameraEpisodes(model, part, camera) for part in (train, validation))
+        for stage in encoder.stages(own, held_out, config.optim):
+            stage.name += f" {camera + 1}" * (camera > 0)
+            stages.append(stage)
     stages.append(DynamicsStage(model, train, validation, inputs, latents if frozen else None))
     if model.guide is not None:
         stages.append(GuideStage(model, train, validation, latents, stages[-1].steps))
-    return model, stages
+    return model, stages, (train, validation)

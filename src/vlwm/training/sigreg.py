@@ -10,9 +10,10 @@ _KNOTS = 17
 _LAST_KNOT = 3.0
 
 
-def sigreg(latents: Tensor, directions: int, rng: torch.Generator | None = None) -> Tensor:
+def sigreg(latents: Tensor, directions: int, rng: torch.Generator | None = None, real: Tensor | None = None) -> Tensor:
     """Mean statistic for latents (B, T, D), each time step tested apart. About 1.05 for normal data.
 
+    Padding, where `real` (B, T) is false, does not count.
     The batch is that of all ranks, which must hold equal shares of it and generators in the same state.
     """
     device = latents.device
@@ -24,9 +25,15 @@ def sigreg(latents: Tensor, directions: int, rng: torch.Generator | None = None)
         weights[:: _KNOTS - 1] /= 2
         axes = F.normalize(torch.randn(latents.shape[-1], directions, generator=rng, device=device), dim=0)
         angles = (latents.float() @ axes)[..., None] * knots
-        count = len(latents) * distributed.ranks()
-        real, imaginary = distributed.total(torch.stack([angles.cos().sum(0), angles.sin().sum(0)])) / count
-        return count * (((real - normal) ** 2 + imaginary**2) @ weights).mean()
+        waves = angles.cos(), angles.sin()
+        if real is not None and not real.all():
+            waves = waves[0] * real[..., None, None], waves[1] * real[..., None, None]
+        present = latents.new_ones(latents.shape[:2]) if real is None else real
+        counts = distributed.total(present.sum(0).float())[:, None]
+        cosines, sines = distributed.total(torch.stack([wave.sum(0) for wave in waves])) / counts[..., None].clamp(
+            min=1
+        )
+        return (counts * (((cosines - normal) ** 2 + sines**2) @ weights)).mean(1).sum() / (counts > 0).sum()
 
 
 def effective_rank(latents: Tensor) -> float:

@@ -70,6 +70,10 @@ class Encoder(nn.Module):
     def narrow(self, dtype: torch.dtype) -> None:
         """Run any heavy layers in `dtype` from now on. Planning calls this on a frozen copy."""
 
+    def points(self, frames: Tensor) -> Tensor | None:
+        """(N, K, 2): the places that it follows, if it has such, as x and y from 0 to 1. The report draws them."""
+        return None
+
     def prepared(self, frames: Tensor) -> Tensor:
         """uint8 frames (N, H, W, 3) of any size, as `forward` takes them."""
         return resize(frames, self.size)

@@ -1,0 +1,55 @@
+"""Training, and then the checks that say plainly whether the model is any good."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Unpack
+
+from vlwm.config import keywords
+from vlwm.config.measuring import ScoreConfig
+from vlwm.data.dataset import Dataset
+from vlwm.datasets.opening import DataLike
+from vlwm.errors import VlwmError
+from vlwm.evaluation.eyesight import attention_picture, examine
+from vlwm.evaluation.scoring import LIMITS, measure
+from vlwm.evaluation.subject import Subject
+from vlwm.model.world_model import WorldModel
+from vlwm.runs import records
+from vlwm.runs.run import Run
+from vlwm.runtime import distributed
+from vlwm.runtime.console import note
+from vlwm.runtime.files import read_rows, write_bytes
+from vlwm.training.run import fit
+
+_STRETCHES_WITHOUT_A_GUIDE = 16  # its search is a thousand times the work
+
+
+def train(
+    data: DataLike | Sequence[DataLike],
+    out: str | os.PathLike[str],
+    preset: str | None = None,
+    **settings: Unpack[keywords.Training],
+) -> WorldModel:
+    """Train on one dataset or several, into the run folder `out`, and judge the model. The same call again resumes.
+
+    `settings` change the preset by name, as in `steps=500`.
+    """
+    model, dataset = fit(data, out, preset, **settings)
+    distributed.on_leader(lambda: _check(model, dataset, Run.at(out)))
+    return model
+
+
+def _check(model: WorldModel, dataset: Dataset, run: Run) -> None:
+    try:
+        if not (run / records.SIGHT).exists():
+            subject = Subject.of(model, dataset, "validation")
+            write_bytes(run / records.ATTENTION, attention_picture(subject))
+            run.add_rows(records.SIGHT, [subject.labels() | asdict(examine(subject))], ["model"])
+        note(read_rows(run / records.SIGHT)[0]["verdict"])
+        if not (run / records.SCORES).exists():
+            subject = Subject.of(model, dataset, "test")
+            config = ScoreConfig() if model.guide else ScoreConfig(stretches=_STRETCHES_WITHOUT_A_GUIDE)
+            run.add_rows(records.SCORES, [subject.labels() | asdict(measure(subject, config))], ["model"])
+        note(f"{read_rows(run / records.SCORES)[0]['verdict']} {LIMITS}")
+    except VlwmError as error:
+        note(f"The model is saved, but could not be judged: {error}")
