@@ -190,6 +190,9 @@ def test_a_robot_at_rest_a_faint_mover_and_a_camera_starting_up_are_not_broken()
     starting["pixels"][0] = 0
     assert len(vlwm.open_dataset(columns | {"ep_len": LENGTHS})) == 5
     assert [recording_fault(e["pixels"], e["action"]) for e in (resting, faint, starting)] == [None] * 3
+    stars = np.zeros((23, 256, 256, 3), np.uint8)
+    stars[np.arange(23), 5, np.arange(23)] = 255
+    assert recording_fault(stars, faint["action"]) is None
     assert "frozen" in recording_fault(faint["pixels"][[0] * 23], faint["action"])
     assert "black" in recording_fault(0 * faint["pixels"], faint["action"])
 

@@ -16,7 +16,7 @@ from vlwm.runtime.workers import own_cores
 
 _SAMPLED_EPISODES, _LANDMARKS, _THUMBNAIL_SIZE, _QUANTILE_ROWS = 256, 5, 32, 1 << 15
 _BLACK_LEVEL, _SHORTEST_FREEZE, _PIXELS_READ_WHOLE = 10, 8, 1 << 26
-_SAME_LEVELS, _CODEC_LEVELS = 2, (6, 28)
+_NOISE_IN_THE_DARK, _SAME_LEVELS, _CODEC_LEVELS = 100, 2, (6, 28)
 _NAMED_EPISODES, _EXPLAINED_KINDS = 1000, 4
 
 Faults = Iterator[tuple[int, str]]
@@ -146,8 +146,10 @@ def _look(stored: StoredFrames, rows: np.ndarray) -> tuple[bool, np.ndarray]:
     thumbnails = stored.resized(rows, min(_THUMBNAIL_SIZE, *stored.shape))
     black = (thumbnails.max((1, 2, 3)) <= _BLACK_LEVEL).sum() >= min(2, len(rows))  # one may be the camera starting up
     found = changes(thumbnails)
-    if (found <= _SAME_LEVELS).any():  # a small or faint thing may move unseen in a thumbnail
-        found = np.maximum(found, (_SAME_LEVELS + 1) * (changes(stored.read(rows)) > 2 * _SAME_LEVELS))
+    if black or (found <= _SAME_LEVELS).any():  # a small or faint thing may go unseen in a thumbnail
+        frames = stored.read(rows)
+        black &= frames[thumbnails.max((1, 2, 3)) <= _BLACK_LEVEL].max(initial=0) <= _NOISE_IN_THE_DARK
+        found = np.maximum(found, (_SAME_LEVELS + 1) * (changes(frames) > 2 * _SAME_LEVELS))
     return bool(black), found
 
 
