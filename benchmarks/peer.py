@@ -1,5 +1,6 @@
 """stable-worldmodel's side of the speed benchmark: its own classes and defaults, LeWM at paper size."""
 
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,10 +12,7 @@ import torch
 from stable_worldmodel.data.formats.hdf5 import HDF5Dataset
 from timing import serve, timed
 
-try:
-    from stable_worldmodel.planning import solver as solvers
-except ImportError:  # release 0.1.1
-    from stable_worldmodel import solver as solvers
+solvers = getattr(swm, "solver", None) or import_module("stable_worldmodel.planning.solver")  # moved after 0.1.1
 
 ENVIRONMENTS = {
     "tworoom": ("swm/TwoRoom-v1", {}),

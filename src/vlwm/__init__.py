@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from vlwm.datasets.inspection import inspect as inspect
     from vlwm.datasets.opening import open_dataset as open_dataset
     from vlwm.deploy.adapter import CostModel as CostModel
+    from vlwm.deploy.onnx_file import export as export
     from vlwm.deploy.sharing import push as push
     from vlwm.deploy.sharing import save as save
     from vlwm.evaluation import evaluate as evaluate
@@ -49,6 +50,7 @@ _HOMES = {
     "convert": "datasets.conversion",
     "drift": "evaluation.drift",
     "evaluate": "evaluation",
+    "export": "deploy.onnx_file",
     "imagine": "evaluation.imagination",
     "inspect": "datasets.inspection",
     "load": "runs.loading",

@@ -11,7 +11,7 @@ from vlwm.cli import commands
 from vlwm.config import Settings, keywords, presets
 from vlwm.errors import VlwmError, printable
 
-_NAMES = "demo collect inspect convert train eval score plan probe drift imagine report reproduce save push"
+_NAMES = "demo collect inspect convert train eval score plan probe drift imagine report reproduce export save push"
 _COMMANDS: dict[str, Callable[..., None]] = {
     name: getattr(commands, "evaluate" if name == "eval" else name) for name in _NAMES.split()
 }

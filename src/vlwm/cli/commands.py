@@ -241,6 +241,15 @@ def convert(
     print(vlwm.convert(source, out, **settings))
 
 
+def export(model: Model, out: Path, **settings: Unpack[keywords.Exporting]) -> None:
+    """Write one ONNX file from camera frames to safe actions. It runs with onnxruntime and NumPy alone.
+
+    Args:
+        out: The file, as in policy.onnx.
+    """
+    print(vlwm.export(model, out, **settings))
+
+
 def save(model: Model, out: Path, data: Scale = None) -> None:
     """Copy a model to a folder of its own, with a model card.
 

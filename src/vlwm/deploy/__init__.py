@@ -1,1 +1,1 @@
-"""A model in others' hands: model folders, the hub and stable-worldmodel."""
+"""A model in others' hands: model folders, the hub, ONNX and stable-worldmodel."""

@@ -1,5 +1,6 @@
 """A vlwm model as the cost model of stable-worldmodel's solvers, in the place of its LeWM."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -72,12 +73,13 @@ class _ActionScale:
     def __init__(self, model: WorldModel) -> None:
         parts = model.action_mean, model.action_std, model.action_low, model.action_high
         self.mean, self.std, self.low, self.high = (part.cpu().numpy() for part in parts)
+        self.angles = copy.deepcopy(model.habits.angles).cpu()
 
     def transform(self, actions: np.ndarray) -> np.ndarray:
-        return (actions - self.mean) / self.std
+        return (self.angles.unwrapped(torch.tensor(actions)).numpy() - self.mean) / self.std
 
     def inverse_transform(self, scores: np.ndarray) -> np.ndarray:
-        return (scores * self.std + self.mean).clip(self.low, self.high)
+        return self.angles.wrapped(torch.tensor((scores * self.std + self.mean).clip(self.low, self.high))).numpy()
 
 
 def _normalised(image: Tensor) -> Tensor:

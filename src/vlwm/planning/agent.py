@@ -1,5 +1,6 @@
 """Receding-horizon control from images."""
 
+import copy
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ class Agent:
         keywords.check(settings, keywords.Searching)
         self.model, self.seed, self.background = checkpoint.load(model), Seed(seed=seed).seed, background
         self.model.require_action_statistics()
+        if background and self.model.device.type == "mps":  # which crashes under a second thread
+            self.model = copy.deepcopy(self.model).cpu()
         name, search, self.safety = (
             planner or default_planner(self.model),
             RunConfig.given(settings),
@@ -201,12 +204,9 @@ class Agent:
             raise Unfamiliar(complaint(model, *(("goal", goal) if now.familiar.all() else ("frame", now))))
         actions = model.to_actions(self._blocks(now.latents, goals, steps, steps_left))[:, :steps]
         require(actions.isfinite().all(), "The search gave actions that are not finite; check the cost and the solver.")
-        start = self.limits.start(
-            now.latents, state, torch.full_like(actions[:, 0], torch.nan) if last is None else last
-        )
-        holds = reached if self.safety.unfamiliar == "act" else reached | ~familiar
-        actions = torch.where(holds[:, None, None], self.limits.still(start)[:, None], actions)
-        return _Plan(self.limits.applied(actions, start) if self.planner.bounded else actions, status)
+        last = torch.full_like(actions[:, 0], torch.nan) if last is None else last
+        start = self.limits.start(now.latents, state, last)
+        return _Plan(self.limits.safe(actions, start, reached, familiar, self.planner.bounded), status)
 
     def _blocks(self, latents: Tensor, goals: Tensor, steps: int | None, steps_left: int | None) -> Tensor:
         """Past the end of one plan, the next starts from where the model predicts that it leads."""

@@ -12,7 +12,7 @@ class Limits:
     """Pure functions of tensors, on actions in the data's units whose angles are unwrapped. NaN stands for unknown."""
 
     def __init__(self, model: WorldModel, config: SafetyConfig) -> None:
-        self.model, self.habits = model, model.habits
+        self.model, self.habits, self.daring = model, model.habits, config.unfamiliar == "act"
         self.low = model.action_low.fmax(self._asked("low", config.low))
         self.high = model.action_high.fmin(self._asked("high", config.high))
         self.levels = self.habits.levels.nan_to_num()
@@ -48,6 +48,12 @@ class Limits:
     def still(self, start: Tensor) -> Tensor:
         """(B, A): the action that holds the robot where it is."""
         return torch.where(self.habits.absolute, torch.where(start.isnan(), self.model.action_mean, start), 0)
+
+    def safe(self, actions: Tensor, start: Tensor, reached: Tensor, familiar: Tensor, bounded: bool = True) -> Tensor:
+        """What to send of a plan (B, T, A). At the goal, or before something unfamiliar, that is to hold still."""
+        holds = reached if self.daring else reached | ~familiar
+        actions = torch.where(holds[:, None, None], self.still(start)[:, None], actions)
+        return self.applied(actions, start) if bounded else actions
 
     def applied(self, actions: Tensor, start: Tensor) -> Tensor:
         """`actions` (B, T, A), each as near as it may be to what was planned."""

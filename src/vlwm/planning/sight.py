@@ -12,7 +12,7 @@ from vlwm.model.guide import gap_to
 from vlwm.model.observation import Observation
 from vlwm.model.world_model import WorldModel
 
-_ASPECT_TOLERANCE = 0.03
+ASPECT_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def prepared(model: WorldModel, observation: Observation) -> list[Tensor]:
     for camera, frames, aspects in zip(model.robot.cameras, images, model.robot.aspects, strict=False):
         height, width = frames.shape[1:3]
         require(
-            any(abs(width / height / aspect - 1) <= _ASPECT_TOLERANCE for aspect in aspects),
+            any(abs(width / height / aspect - 1) <= ASPECT_TOLERANCE for aspect in aspects),
             f"The image is {width} × {height} px, but the training frames of {camera} were {aspects[0]:.3g} times as "
             "wide as high. Set the camera as it was then, or crop the image to the same view.",
         )

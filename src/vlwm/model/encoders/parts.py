@@ -87,7 +87,10 @@ class PartsEncoder(Encoder, name="parts"):
 
     def foreground(self, frames: Tensor) -> Foreground:
         gaps = (torch.maximum(frames, self.background) - torch.minimum(frames, self.background)).flatten()
-        index = ((gaps > _FAINT).nonzero()[:, 0] // 3).unique_consecutive()
+        if torch.compiler.is_exporting():  # a graph has fixed shapes, so it takes the transparent pixels too
+            index = torch.arange(len(gaps) // 3)
+        else:
+            index = ((gaps > _FAINT).nonzero()[:, 0] // 3).unique_consecutive()
         place = index % self.size**2
         largest_gap = gaps.view(-1, 3).index_select(0, index).float().amax(1, keepdim=True)
         return Foreground(
@@ -95,7 +98,7 @@ class PartsEncoder(Encoder, name="parts"):
             place=place,
             colour=frames.reshape(-1, 3).index_select(0, index) / 255,
             background=self.background.view(-1, 3).index_select(0, place) / 255,
-            opacity=(largest_gap / _FAINT - 1).clamp(max=1),
+            opacity=(largest_gap / _FAINT - 1).clamp(0, 1),
         )
 
     def shares(self, pixels: Foreground) -> Tensor:
