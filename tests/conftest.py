@@ -59,9 +59,9 @@ def seeded_torch():
     torch.manual_seed(0)
 
 
-def untrained(**settings):
+def untrained(action_dim=2, **settings):
     """A small model with every weight random, so that no zero initialisation hides a path."""
-    model = WorldModel(presets.smoke().updated(**{"encoder": "conv", "history": 3, **settings}), action_dim=2)
+    model = WorldModel(presets.smoke().updated(**{"encoder": "conv", "history": 3, **settings}), action_dim)
     for parameter in model.predictor.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     return model.eval().requires_grad_(False)

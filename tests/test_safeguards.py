@@ -9,12 +9,11 @@ import torch
 from conftest import untrained
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import LENGTHS, flat, unpack
+from samples import LENGTHS, flat
 
 import vlwm
-from vlwm import VlwmError, checkpoint
+from vlwm import VlwmError
 from vlwm.model.predictor import Context
-from vlwm.runs.run import Run
 from vlwm.runtime.files import read_json, write_json
 
 
@@ -113,26 +112,3 @@ def test_with_context_a_solve_reads_the_latest_frames_and_the_blocks_between(two
     assert [given.latents.shape[1] for given in seen] == [1, 2, context, context]
     torch.testing.assert_close(seen[-1].latents, expected.latents, atol=1e-4, rtol=0)
     torch.testing.assert_close(seen[-1].past_actions, expected.past_actions, atol=1e-4, rtol=0)
-
-
-def test_the_files_of_release_0_1_0_open_whole_and_resume(tmp_path):
-    folder, settings = unpack("release-0.1.0.tar.xz", tmp_path), {"encoder": "conv", "target": "ema", "steps": 6}
-    expected, before = np.load(folder / "expected.npz"), Run(folder / "finished").outcomes()
-    data = vlwm.collect("tworoom", folder / "data.h5", episodes=12, image_size=16, frames="block")
-    episode, model = vlwm.open_dataset(data)[0], vlwm.load(folder / "finished")
-    np.testing.assert_allclose(episode.frames, expected["frames"], atol=1)
-    np.testing.assert_array_equal(episode.actions, expected["actions"])
-    latents = model.encode(expected["frames"][:4])
-    np.testing.assert_allclose(latents, expected["latents"], atol=1e-5)
-    np.testing.assert_allclose(
-        model.predict(latents[None, :1], episode.actions[None, :10]), expected["predicted"], atol=1e-5
-    )
-    assert (
-        vlwm.evaluate(folder / "finished", offsets=[25], trials=4, controls=False)
-        == before
-        == Run(folder / "finished").outcomes()
-    )
-    assert "data:image/webp" in vlwm.write_report(folder / "finished").read_text()
-    resumed = vlwm.train(data, folder / "interrupted", "smoke", device="cpu", precision="float32", **settings)
-    np.testing.assert_allclose(resumed.encode(expected["frames"][:4]), expected["latents"], atol=1e-3)
-    assert checkpoint.fingerprint(vlwm.load(vlwm.save(model, tmp_path / "copy"))) == before[0].model

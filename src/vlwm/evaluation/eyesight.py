@@ -28,7 +28,8 @@ def examine(subject: Subject) -> Eyesight:
     tells, follows = _tells_actions(subject, rows, latents), _follows_motion(subject, rows, latents)
     facts = (
         f"It tells the true actions from {_RIVALS} others in {tells:.0%} of stretches "
-        f"(chance is {1 / (_RIVALS + 1):.0%}), and its latents explain {max(follows, 0):.0%} of where the picture changes."
+        f"(chance is {1 / (_RIVALS + 1):.0%}), and its latents explain {max(follows, 0):.0%} "
+        "of where the picture changes."
     )
     verdicts: list[tuple[Grade, str]] = [
         ("bad", "The model cannot see what matters; do not plan with it. Try the default encoder, or more episodes."),

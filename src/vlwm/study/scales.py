@@ -68,7 +68,7 @@ def _backbone(episodes: int, size: int, **settings: Any) -> Recipe:
     return Recipe((_stored("tworoom-backbone", episodes, size, seed=1),), {"image_size": size, **settings})
 
 
-_AS_WRITTEN = {"encoder": "conv", "history": 3, "residual": False, "segment_frames": 7}
+_AS_WRITTEN = {"encoder": "conv", "history": 3, "residual": False, "segment_frames": 8, "keep_best": False}
 
 
 def _smoke() -> Scale:
