@@ -19,9 +19,9 @@ class Gentle:
 def effort(weight):
     """The mean size of the actions in a first plan."""
     env, model = gymnasium.make("vlwm/TwoRoom-v0"), vlwm.load("tworoom")
-    frame, info = env.reset(seed=0)
+    goal, frame = (env.reset(options={"state": place})[0] for place in ([180, 120], [50, 150]))
     agent = vlwm.Agent(model, cost=Gentle(model, weight), solver="mppi", rounds=4)
-    return np.abs(agent.plan(frame, info["goal"])).mean()
+    return np.abs(agent.plan(frame, goal)).mean()
 
 
 if __name__ == "__main__":

@@ -164,7 +164,7 @@ def test_settings_that_depend_on_others_follow_them():
 def test_no_output_replaces_or_spoils_the_users_files(run_folder, tworoom, tmp_path, monkeypatch, capsys):
     data = tmp_path / "episodes"
     data.mkdir()
-    for i in range(6):
+    for i in range(len(tworoom)):
         np.savez(data / f"{i}.npz", frames=tworoom[i].frames, actions=tworoom[i].actions)
     before = {path: path.read_bytes() for path in data.iterdir()}
     monkeypatch.chdir(tmp_path)

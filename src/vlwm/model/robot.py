@@ -26,12 +26,13 @@ class Angles(nn.Module):
 
     cut: Tensor
     period: Tensor
+    bottom: Tensor
+    top: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("cut", torch.zeros(size))
-        self.register_buffer("period", torch.zeros(size))
-        self.register_buffer("top", torch.zeros(size))
+        for name in ("cut", "period", "bottom", "top"):
+            self.register_buffer(name, torch.zeros(size))
 
     def fit(self, values: np.ndarray) -> np.ndarray:
         """`values` (N, size) in the order of time. Returns them unwrapped."""
@@ -46,17 +47,16 @@ class Angles(nn.Module):
                 gap = np.diff(distinct).argmax()
                 cut = distinct[gap : gap + 2].mean()
                 if np.abs(np.diff(column + period * (column < cut))).mean() < 0.7 * np.abs(np.diff(column)).mean():
-                    self.cut[i], self.period[i], self.get_buffer("top")[i] = float(cut), period, float(column.max())
+                    self.cut[i], self.period[i] = float(cut), period
+                    self.bottom[i], self.top[i] = float(distinct[0]), float(distinct[-1])
         return self.unwrapped(torch.as_tensor(values).to(self.cut)).cpu().numpy()
 
     def unwrapped(self, values: Tensor) -> Tensor:
         return values + self.period * (values < self.cut)
 
     def wrapped(self, values: Tensor) -> Tensor:
-        top = self.get_buffer("top")
-        return torch.where(
-            (values > top) & (self.period > 0), (values - self.period).maximum(top - self.period), values
-        )
+        turned = (values - self.period).maximum(self.bottom)
+        return torch.where((values > self.top) & (self.period > 0), turned, values)
 
 
 class Joints(nn.Module):
