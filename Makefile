@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEER := .venv-peer
+ROBOT := .venv-lerobot
+PLUGIN := plugins/lerobot_policy_vlwm
 
-.PHONY: demo test lint interop bench bench-gpu bench-rehearsal
+.PHONY: demo test lint interop lerobot lerobot-test bench bench-gpu bench-rehearsal
 
 demo: .venv/installed
 	$(BIN)/vlwm demo
@@ -18,6 +20,12 @@ lint: .venv/installed-dev
 
 interop: $(PEER)/installed
 	$(PEER)/bin/pytest -s tests/test_interop.py
+
+lerobot: $(ROBOT)/installed
+
+lerobot-test: $(ROBOT)/installed
+	$(ROBOT)/bin/pip install --quiet --constraint constraints.txt pytest pytest-timeout
+	$(ROBOT)/bin/pytest --timeout 900 $(PLUGIN)/tests
 
 bench: .venv/installed-dev $(PEER)/installed
 	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python
@@ -38,6 +46,12 @@ bench-gpu bench-rehearsal: bench-%: .venv/installed-dev $(PEER)/installed
 $(PEER)/installed: benchmarks/peer-requirements.txt
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/pip install --quiet --requirement $< --editable .
+	touch $@
+
+# LeRobot needs Python 3.12 or newer, and has its own versions of torch and av.
+$(ROBOT)/installed: pyproject.toml $(PLUGIN)/pyproject.toml
+	$(PYTHON) -m venv $(ROBOT)
+	$(ROBOT)/bin/pip install --quiet --editable . --editable $(PLUGIN)
 	touch $@
 
 # Cube draws with OpenGL, which a bare Linux server lacks.

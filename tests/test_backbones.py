@@ -49,8 +49,9 @@ def test_features_are_repeatable_and_keep_where_things_are(kind, size, tmp_path)
     assert torch.equal(encoder.features(frames), features)
     cells = 3 if (size, encoder.patch) == (16, 6) or (size == 16 and "swin" in kind) else 4
     change = (features[1] - features[0]).view(-1, cells, cells).norm(dim=0)
-    if kind != "swin2":  # with random weights, it mixes each window thoroughly
-        assert divmod(change.argmax().item(), cells) == (0, cells - 1)
+    row, column = divmod(change.argmax().item(), cells)
+    slack = {"convnet": 1, "swin2": cells}.get(kind, 0)  # random weights spread a change over their whole field
+    assert row <= slack and column >= cells - 1 - slack
 
 
 @pytest.mark.parametrize("kind", ["vit", "siglip2"])
@@ -94,7 +95,7 @@ def test_a_stored_model_keeps_the_normalisation_that_it_learned_under(earlier_re
     model, frames, file = model_on(tmp_path / "net"), noise(), tmp_path / "model/weights.safetensors"
     checkpoint.save(model, file.parent)
     if earlier_release:  # which did not save it, and did not read the file below
-        saved = safetensors.torch.load(file.read_bytes())
+        saved = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(file).items()}
         safetensors.torch.save_file({k: v for k, v in saved.items() if ".pixel_" not in k}, file)
     (tmp_path / "net/processor_config.json").write_text(json.dumps({"image_processor": HALVES}))
     loaded = vlwm.load(file.parent).specialised(torch.float32)

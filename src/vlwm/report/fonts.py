@@ -32,6 +32,7 @@ def save_figure(figure: Figure, file: Any, kind: str, **options: Any) -> None:
                 _advise()
                 # A tick sets its label's text anew as it is drawn, so the text is changed as it is read.
                 vars(text)["get_text"] = content.translate(lacking).__str__
+                stack.callback(text.set_text, content)
                 stack.callback(vars(text).pop, "get_text", None)
         figure.savefig(file, format=kind, **options)
 
