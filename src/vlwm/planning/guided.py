@@ -12,6 +12,7 @@ from vlwm.planning.planner import Planner, Search
 from vlwm.planning.solvers import get_solver
 from vlwm.planning.solvers.base import cheapest
 
+_MEAN_PREFERENCE = 2  # the modes' mean counts as this many times likelier than the likeliest
 _STEP_SIZE, _SURPRISE_WEIGHT, _SAMPLES_PER_ELITE = 0.7, 1 / 3, 8
 
 
@@ -68,10 +69,17 @@ class GuidedPlanner(Planner):
 
         proposals = self.guide.propose(latents, goals, deadlines)
         anchor = self.model.anchor
-        modes = anchor.absolute(proposals.actions, latents[:, None, None]).clamp(*self.bounds)
-        costs = progress(modes) - self.config.caution * _SURPRISE_WEIGHT * proposals.logits.log_softmax(-1)
+        # The modes' mean is a candidate too: where they differ only by chance, it is the steadiest plan.
+        shares = proposals.logits.softmax(-1)
+        moves, spreads = (
+            torch.cat([x, (shares[..., None, None] * x).sum(1, keepdim=True)], 1)
+            for x in (proposals.actions, proposals.spreads[..., None])
+        )
+        modes = anchor.absolute(moves, latents[:, None, None]).clamp(*self.bounds)
+        surprises = -torch.cat([shares, _MEAN_PREFERENCE * shares.amax(1, keepdim=True)], 1).clamp(min=1e-9).log()
+        costs = progress(modes) + self.config.caution * _SURPRISE_WEIGHT * surprises
         mode = cheapest(modes, costs, 1)
-        spread = _STEP_SIZE * cheapest(proposals.spreads, costs, 1)[..., None] * anchor.scale
+        spread = _STEP_SIZE * cheapest(spreads, costs, 1) * anchor.scale
         if not len(noise):
             return mode[:, 0]
 

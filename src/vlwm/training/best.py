@@ -5,16 +5,18 @@ from typing import Any
 
 from vlwm.model.stage import Stage
 
-_MARGIN, _PATIENCE = 0.03, 3
+_MARGIN, _PATIENCE, _UNRIPE_SHARE = 0.05, 3, 0.3
 
 
 class Best:
     def __init__(self, stage: Stage, saved: dict[str, Any] | None) -> None:
         self.parts = stage.judged_by if stage.optim.keep_best else {}
+        self.ripe = _UNRIPE_SHARE * stage.steps
+        """Before this update a network that has learned little may score well by guessing the mean."""
         self.state: dict[str, Any] = saved or {}
 
     def record(self, row: dict[str, Any]) -> None:
-        for measure, part in self.parts.items():
+        for measure, part in self.parts.items() if row["update"] >= self.ripe else ():
             best = self.state.get(measure)
             # Within the margin, validation is only noise, and later weights have annealed further.
             if best is None or row[measure] <= best["least"] + _MARGIN * abs(best["least"]):

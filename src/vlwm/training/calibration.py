@@ -48,6 +48,12 @@ def fit_anchor(model: WorldModel, train: Segments, frozen: LatentTable | None) -
         before = after = torch.zeros(len(rows), 0)
     places, actions = before.cpu().double(), blocks[:, 0, 0]
     weight, bias, by_place = _regression(places, actions)
+    for i, joint in enumerate(model.habits.follows.tolist()):
+        if joint >= 0:  # other joints would only add what is peculiar to the training episodes
+            weight[:, i] = 0
+            weight[joint, i], bias[i], by_place[i] = (
+                x.squeeze() for x in _regression(places[:, [joint]], actions[:, [i]])
+            )
     by_motion = _regression(after.cpu().double() - places, blocks[:, 0].mean(1))[2]
     lasting = 1 - (blocks[:, -1, -1] - actions).var(0, correction=0) / (2 * actions.var(0, correction=0) + 1e-12)
     never_zero = ((model.action_low > 0) | (model.action_high < 0)).cpu()
