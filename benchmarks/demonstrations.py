@@ -12,6 +12,7 @@ import numpy as np
 
 import vlwm
 from vlwm.evaluation import run
+from vlwm.evaluation.fidelity import check_replay
 from vlwm.evaluation.rollouts import run_policy
 from vlwm.report.tables import make_tables, print_tables
 from vlwm.tasks.pusht.physics import ACTION_SCALE
@@ -34,8 +35,12 @@ def with_absolute_targets(task, trials, policy, budget):
     return run_policy(task, trials, relative, budget)
 
 
+def check_relative(data, task, episodes):
+    check_replay(replace(data, actions=(data.actions - data.simulated.states[:, :2]) / ACTION_SCALE), task, episodes)
+
+
 def closed_loop(model, data, out, **settings):
-    with patch.object(run, "run_policy", with_absolute_targets), patch.object(run, "check_replay", lambda *_: None):
+    with patch.object(run, "run_policy", with_absolute_targets), patch.object(run, "check_replay", check_relative):
         return vlwm.evaluate(model, data, out=out, offsets=[25, 50], trials=300, controls=False, **settings)
 
 

@@ -94,6 +94,8 @@ def test_a_backbone_sees_each_frame_once_and_stays_frozen(kind, tworoom, tmp_pat
         return features(self, frames)
 
     monkeypatch.setattr(backbone.BackboneEncoder, "features", counted)
+    counted_in_training = []  # the checks that follow it encode some frames again
+    monkeypatch.setattr("vlwm.training.run.fit_familiarity", lambda *_: counted_in_training.append(sum(counts)))
     stop_after = 1500
     with pytest.raises(KeyboardInterrupt):
         vlwm.train(tworoom, tmp_path / "broken", "smoke", **settings)
@@ -102,7 +104,7 @@ def test_a_backbone_sees_each_frame_once_and_stays_frozen(kind, tworoom, tmp_pat
     stop_after = None
     resumed = vlwm.train(tworoom, tmp_path / "broken", "smoke", **settings)
     test = eligible_episodes(tworoom, resumed.provenance, "test")
-    assert sum(counts) == len(tworoom.actions) - tworoom.lengths[test].sum()
+    assert counted_in_training == [len(tworoom.actions) - tworoom.lengths[test].sum()]
     assert checkpoint.fingerprint(vlwm.train(tworoom, tmp_path / "run", "smoke", **settings)) == checkpoint.fingerprint(
         resumed
     )

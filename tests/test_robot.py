@@ -175,7 +175,7 @@ def test_the_score_and_the_verdict_tell_a_good_model_from_a_bad_one(data, run, t
     assert good.unfamiliar <= 0.01
     assert read_rows(run / "sight.jsonl")[0]["grade"] == "good"
     assert "An offline score cannot prove" in vlwm.write_report(run).read_text()
-    vlwm.train(data, tmp_path, "smoke", encoder="conv", steps=1)
+    vlwm.train(data, tmp_path, "smoke", encoder="conv", steps=25, learning_rate=1e-8)
     assert read_rows(tmp_path / "sight.jsonl")[0]["grade"] == "bad"
     assert read_rows(tmp_path / "scores.jsonl")[0]["grade"] != "good"
 

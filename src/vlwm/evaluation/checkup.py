@@ -19,9 +19,8 @@ from vlwm.runs.run import Run
 from vlwm.runtime import distributed
 from vlwm.runtime.console import note
 from vlwm.runtime.files import read_rows, write_bytes
+from vlwm.training.calibration import affordable
 from vlwm.training.run import fit
-
-_STRETCHES_WITHOUT_A_GUIDE = 16  # its search is a thousand times the work
 
 
 def train(
@@ -46,10 +45,13 @@ def _check(model: WorldModel, dataset: Dataset, run: Run) -> None:
             write_bytes(run / records.ATTENTION, attention_picture(subject))
             run.add_rows(records.SIGHT, [subject.labels() | asdict(examine(subject))], ["model"])
         note(read_rows(run / records.SIGHT)[0]["verdict"])
-        if not (run / records.SCORES).exists():
-            subject = Subject.of(model, dataset, "test")
-            config = ScoreConfig() if model.guide else ScoreConfig(stretches=_STRETCHES_WITHOUT_A_GUIDE)
+        if not (run / records.SCORES).exists() and model.guide:
+            subject, config = Subject.of(model, dataset, "test"), ScoreConfig()
+            config = config.updated(stretches=affordable(model, config.stretches))
             run.add_rows(records.SCORES, [subject.labels() | asdict(measure(subject, config))], ["model"])
-        note(f"{read_rows(run / records.SCORES)[0]['verdict']} {LIMITS}")
+        scores = read_rows(run / records.SCORES)
+        note(
+            f"{scores[0]['verdict']} {LIMITS}" if scores else "Without a guide, plans are slow; vlwm score judges them."
+        )
     except VlwmError as error:
         note(f"The model is saved, but could not be judged: {error}")

@@ -13,6 +13,7 @@ from vlwm.model.encoders.base import Encoder
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import even_chunks
 from vlwm.runs.records import Eyesight, Grade
+from vlwm.training.calibration import affordable
 
 _STRETCHES, _PAIRS, _RIVALS, _BLOCKS = 400, 3000, 7, 2
 _SIDE, _CELLS, _NOISE_LEVELS = 48, 8, 16
@@ -23,7 +24,7 @@ _COLOURS = ("#e6194b", "#3cb44b", "#ffe119", "#4363d8", "#f58231", "#911eb4", "#
 
 @torch.no_grad()
 def examine(subject: Subject) -> Eyesight:
-    rows = subject.stretches(_BLOCKS * subject.model.frameskip, _STRETCHES)[:, [0, -1]]
+    rows = subject.stretches(_BLOCKS * subject.model.frameskip, affordable(subject.model, _STRETCHES))[:, [0, -1]]
     latents = subject.latents(rows)
     tells, follows = _tells_actions(subject, rows, latents), _follows_motion(subject, rows, latents)
     facts = (
@@ -59,7 +60,7 @@ def _tells_actions(subject: Subject, rows: np.ndarray, latents: Tensor) -> float
 def _follows_motion(subject: Subject, rows: np.ndarray, latents: Tensor) -> float:
     """A small network learns, on other episodes, where pixels changed between two frames from their latents alone."""
     steps, size = rows[0, 1] - rows[0, 0], subject.model.picture_dim
-    known = subject.rows(subject.fitted, _PAIRS, steps)[:, None] + [0, steps]
+    known = subject.rows(subject.fitted, affordable(subject.model, _PAIRS), steps)[:, None] + [0, steps]
     fit, test = subject.latents(known)[..., :size].cpu(), latents[..., :size].cpu()
     mean, scale = fit.mean((0, 1)), fit.std((0, 1)).mean() + 1e-9
     pace = (fit[:, 1] - fit[:, 0]).square().mean().sqrt() + 1e-9
@@ -98,7 +99,7 @@ def _changes(subject: Subject, pairs: np.ndarray) -> Tensor:
 @torch.no_grad()
 def attention_picture(subject: Subject) -> bytes:
     """Held-out frames, a row for each camera, with what its encoder attends to. As WebP."""
-    rows = subject.rows(subject.tested, _SHOWN)
+    rows = subject.rows(subject.tested, min(_SHOWN, affordable(subject.model, 800) // 16))
     lines: list[np.ndarray] = []
     for encoder, frames in zip(subject.model.encoders, subject.observe(rows).frames.values(), strict=True):
         tile = (_TILE * frames.shape[2] // frames.shape[1], _TILE)

@@ -14,6 +14,12 @@ _MARGINS = torch.tensor([1.4, 2.0, 1.5, 2.0, 2.0])  # for each fault, over the w
 _MOST_LAYOUT_MARGIN, _REACHED_BLOCKS = 0.25, 0.15
 
 
+def affordable(model: WorldModel, count: int) -> int:
+    """`count` frames for a check; fewer if they are large, or if the check would otherwise outlast the training."""
+    optim, shrink = model.config.optim, min(1, (64 / model.config.model.image_size) ** 2)
+    return max(16, int(shrink * min(count, optim.steps * optim.batch_size or count)))
+
+
 def fit_habits(model: WorldModel, train: Segments, fine_tunes: bool) -> None:
     """A model that is fine-tuned keeps its scales, and widens its limits."""
     corpus, rows, habits = train.corpus, train.action_rows, model.habits
@@ -84,7 +90,7 @@ def _regression(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor
 def fit_familiarity(model: WorldModel, train: Segments, validation: Segments) -> None:
     """The limits let pass validation frames, as they are and under the small changes of any real camera."""
     corpus, rng = train.corpus, torch.Generator().manual_seed(0)
-    known, held_out = _spread(train.block_starts(), _FRAMES), _spread(validation.block_starts(), _FRAMES)
+    known, held_out = (_spread(part.block_starts(), affordable(model, _FRAMES)) for part in (train, validation))
     moves, flickers = [], []
     for camera, (encoder, check) in enumerate(zip(model.encoders, model.familiarity, strict=True)):
 

@@ -76,7 +76,7 @@ def _idle(config: RunConfig) -> dict[str, str]:
         "while --steps is above 0": (config.optim.steps, ["epochs"]),
         "without --target ema": (objective.target != "ema", ["ema_decay"]),
         "with --sigreg-weight 0": (not objective.sigreg_weight, sigreg),
-        "on lewm, which predicts one step": (config.model.method == "lewm", ["max_jump", "curriculum", "horizons"]),
+        "on lewm, which predicts one step": (config.model.method == "lewm", ["curriculum", "horizons"]),
         "with --guide-ratio 0": (
             not config.guide.guide_ratio,
             {*GuideConfig().flat(), *GuidedConfig().flat()} - {"guide_ratio"},
