@@ -36,6 +36,7 @@ class _RunConfig(TypedDict, total=False):
     image_size: int
     latent_dim: int
     channels: int
+    keypoints: int
     slots: int
     frameskip: int
     history: int

@@ -22,6 +22,7 @@ class ModelConfig(Settings):
     image_size: int = setting(224, "Side in pixels to which the model resizes every frame.", 16, 1024)
     latent_dim: int = setting(192, "Size of a latent state.", 2, 4096)
     channels: int = setting(16, "Width of the conv encoder's first layer.", 1, 512)
+    keypoints: int = setting(4, "Most things that the keypoints encoder follows, the agent among them.", 2, 32)
     slots: int = setting(8, "Most parts that the parts encoder tells apart.", 1, 64)
     frameskip: int = setting(5, "Environment steps in one action block.", 1, 100)
     history: int = setting(3, "Most state tokens that the predictor reads (L).", 1, 16)

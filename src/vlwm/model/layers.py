@@ -134,3 +134,7 @@ class Projector(nn.Module):
 def lift(inputs: int, width: int) -> nn.Module:
     """Latents as tokens: unchanged where the sizes agree, as in the paper."""
     return nn.Identity() if inputs == width else Linear(inputs, width)
+
+
+class Convolution(nn.Conv2d):
+    """One that Muon updates, as it does a hidden linear layer."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vlwm.config import OptimConfig
+from vlwm.model.layers import Convolution
 
 _NARROWEST_HIDDEN = 64
 
@@ -38,14 +39,14 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             weights, rate = group["params"], group["lr"]
-            gradients = torch.stack([weight.grad for weight in weights])
+            gradients = torch.stack([weight.grad.flatten(1) for weight in weights])
             state = self.state[weights[0]]
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             state["momentum"].lerp_(gradients, 1 - self.MOMENTUM)
             steps = self._orthogonalised(gradients.lerp_(state["momentum"], self.MOMENTUM))
             for weight, step in zip(weights, steps, strict=True):
-                weight.mul_(1 - rate * group["weight_decay"]).sub_(step, alpha=0.2 * rate * max(step.shape) ** 0.5)
+                weight.mul_(1 - rate * group["weight_decay"]).sub_(step.view_as(weight), alpha=0.2 * rate * max(step.shape) ** 0.5)
 
     def _orthogonalised(self, matrices: Tensor) -> Tensor:
         """Newton-Schulz iterations, which push every singular value toward 1."""
@@ -65,6 +66,7 @@ class Optimiser:
     def __init__(self, module: nn.Module, config: OptimConfig, dtype: torch.dtype) -> None:
         weights = [layer.weight for layer in module.modules() if isinstance(layer, nn.Linear) and config.muon]
         hidden = [weight for weight in weights if min(weight.shape) >= _NARROWEST_HIDDEN]
+        hidden += [layer.weight for layer in module.modules() if isinstance(layer, Convolution) and config.muon]
         rest = [p for p in module.parameters() if all(p is not weight for weight in hidden)]
         decay = config.weight_decay
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(rest, weight_decay=decay, fused=True)]

@@ -2,7 +2,7 @@
 
 from vlwm.config import ModelConfig
 from vlwm.errors import require
-from vlwm.model.encoders import backbone, conv, parts, vit  # noqa: F401
+from vlwm.model.encoders import backbone, conv, keypoints, parts, vit  # noqa: F401
 from vlwm.model.encoders.base import ENCODERS, Encoder
 
 
