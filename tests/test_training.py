@@ -22,6 +22,8 @@ def train(data, folder, **settings):
     [
         ({"encoder": "conv", "dropout": 0.1, "projector_dim": 8, "target": "ema"}, 9),
         ({"encoder": "conv", "method": "lewm"}, 9),
+        ({"encoder": "keypoints", "perception_steps": 12}, 4),
+        ({"encoder": "keypoints", "perception_steps": 12}, 9),
         ({"encoder": "parts"}, 9),
         ({"encoder": "parts", "width": 64, "mlp_dim": 64}, 70),
         ({"encoder": "parts"}, 81),
@@ -49,7 +51,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tworoom, tmp_path, monkeypatch, se
     assert len(updates) == 1 + sum({row["stage"]: row["update"] for row in metrics}.values())
 
 
-@pytest.mark.parametrize("encoder", ["conv", "parts"])
+@pytest.mark.parametrize("encoder", ["conv", "keypoints", "parts"])
 def test_no_test_episode_or_state_reaches_training(tworoom_file, tmp_path, monkeypatch, encoder):
     data, read, frames = vlwm.open_dataset(tworoom_file), set(), Corpus.frames
 

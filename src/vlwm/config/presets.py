@@ -30,7 +30,8 @@ def gpu() -> RunConfig:
 
 def cpu() -> RunConfig:
     return paper().updated(
-        encoder="parts",
+        encoder="keypoints",
+        perception_steps=5000,
         image_size=64,
         latent_dim=24,
         history=1,
@@ -64,6 +65,7 @@ def cpu() -> RunConfig:
 
 def smoke() -> RunConfig:
     return cpu().updated(
+        encoder="parts",  # no other learns anything in so few updates
         image_size=16,
         channels=4,
         latent_dim=8,

@@ -15,6 +15,7 @@ class ModelConfig(Settings):
     method: Literal["vlwm", "lewm"] = setting("vlwm", "Variable-length predictor, or the one-step baseline.")
     encoder: str = setting(
         "vit",
+        "keypoints: points on the agent and on what it moves. "
         "vit: ViT-Tiny. conv: a small convolutional network. parts: for a simulator's exact pixels, moments of what "
         "moves. backbone: a head on a frozen pretrained network.",
     )

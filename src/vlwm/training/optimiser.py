@@ -46,7 +46,9 @@ class Muon(torch.optim.Optimizer):
             state["momentum"].lerp_(gradients, 1 - self.MOMENTUM)
             steps = self._orthogonalised(gradients.lerp_(state["momentum"], self.MOMENTUM))
             for weight, step in zip(weights, steps, strict=True):
-                weight.mul_(1 - rate * group["weight_decay"]).sub_(step.view_as(weight), alpha=0.2 * rate * max(step.shape) ** 0.5)
+                weight.mul_(1 - rate * group["weight_decay"]).sub_(
+                    step.view_as(weight), alpha=0.2 * rate * max(step.shape) ** 0.5
+                )
 
     def _orthogonalised(self, matrices: Tensor) -> Tensor:
         """Newton-Schulz iterations, which push every singular value toward 1."""

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vlwm.config import ModelConfig, OptimConfig
+from vlwm.config import ModelConfig, OptimConfig, RunConfig
 from vlwm.errors import require
 from vlwm.model.encoders.base import Encoder
 from vlwm.model.encoders.directions import predictable_directions
@@ -72,6 +72,10 @@ class PartsEncoder(Encoder, name="parts"):
         }
         for name, initial in fitted.items():
             self.register_buffer(name, initial)
+
+    @classmethod
+    def defaults(cls, preset: RunConfig) -> dict[str, Any]:
+        return {"perception_steps": 1500}
 
     @property
     def used(self) -> Tensor:

@@ -22,7 +22,7 @@ class KeypointEncoder(Encoder, name="keypoints"):
 
     @classmethod
     def defaults(cls, preset: RunConfig) -> dict[str, Any]:
-        return {"image_size": 64}
+        return {"image_size": min(preset.model.image_size, 64)}
 
     def stages(self, train: Episodes, validation: Episodes, optim: OptimConfig) -> list[Stage]:
         discovery = Discovery(self.network, train, optim)

@@ -15,9 +15,8 @@ WEIGHTS = {
     "steering": 1.0,
     "forward": 0.5,
     "inverse": 2.0,
-    "coverage": 0.6,
+    "coverage": 0.3,
     "continuity": 0.2,
-    "_agent": 1.0,
     "searching": 1.0,
     "template": 1.0,
     "following": 3.0,
@@ -128,7 +127,9 @@ class Control(nn.Module):
         )
         shifts = self.shift(commands) / 8
         across, down = cells.bells(cells.axis + shifts[..., None], 0.65 + 1.2 * (1 - progress)).unbind(1)
-        fits = (torch.einsum("ayv,nyx->navx", down, start[:, 0]) * torch.einsum("nvu,axu->navx", end[:, 0], across)).sum((2, 3))
+        fits = (
+            torch.einsum("ayv,nyx->navx", down, start[:, 0]) * torch.einsum("nvu,axu->navx", end[:, 0], across)
+        ).sum((2, 3))
         fits = (fits + 1e-3 * start.sum((2, 3)) * end.sum((2, 3))).log()
         found = progress > 0.6
         place, move = first.points[:, 0], 8 * (second.points - first.points)[:, 0]
@@ -136,9 +137,12 @@ class Control(nn.Module):
         here, there = (sight.attention[:, 0] @ cells.places for sight in (first, second))
         guessing = (self.guess(torch.cat([here, 8 * (there - here)], 1)) - actions[:, 1].mean(1)).abs().mean()
         return {
-            "searching": 3 * (progress < 1) * guessing - 0.3 * (1 - progress) * _mean(seen.first.attention[:, 0].log(), moving[0]),
+            "searching": 3 * (progress < 1) * guessing
+            - 0.3 * (1 - progress) * _mean(seen.first.attention[:, 0].log(), moving[0]),
             "steering": -(fits.log_softmax(1) + 0.1 * found * fits).diagonal().mean(),
-            "forward": found * length(self.move(torch.cat([place, commands], 1)) - move).mean() / (length(move).mean() + 0.05),
+            "forward": found
+            * length(self.move(torch.cat([place, commands], 1)) - move).mean()
+            / (length(move).mean() + 0.05),
             "inverse": (told - actions[:, 1].mean(1)).abs().mean(),
         }
 
@@ -157,10 +161,12 @@ class Objects(nn.Module):
         """An arm and its shadow follow from the gripper's place, so only what the arm moves is left to attend to."""
         first, cells, count = seen.first, seen.cells, len(seen.used)
         earlier = torch.ones(count, count, device=resting.device).tril()[:-1, :, None]
-        known = (F.pad(torch.cat([3 * first.points, first.directions], -1), (0, 1), value=1)[:, None] * earlier).flatten(2)
+        known = (
+            F.pad(torch.cat([3 * first.points, first.directions], -1), (0, 1), value=1)[:, None] * earlier
+        ).flatten(2)
         painted = self.painter(torch.cat([known, first.glances[:, None].expand(-1, count - 1, -1)], -1).detach()) - 2
         painting = F.binary_cross_entropy_with_logits(painted, foreground[:, None].expand_as(painted))
-        free = (1 - WEIGHTS["_agent"] * cells.around(first.points[:, :-1], 1.2)).cumprod(1)
+        free = F.pad(1 - cells.around(first.points[:, 1:-1], 1.2), (0, 0, 1, 0), value=1).cumprod(1)
         within_reach = cells.around(first.points[:, :1], 0.3 * cells.side) + 0.1
         wanted = (resting + 0.02 * foreground)[:, None] * within_reach * free * (-painted.detach()).sigmoid() ** 4
         wanted = wanted / (wanted.sum(-1, keepdim=True) + 0.3)
@@ -174,7 +180,10 @@ class Objects(nn.Module):
         """
         images, first, device = seen.pairs.first, seen.first, foreground.device
         with torch.no_grad():
-            steps, radii = torch.arange(_ANGLES, device=device), torch.linspace(0.06, _PATCH_RADIUS, _RINGS, device=device)
+            steps, radii = (
+                torch.arange(_ANGLES, device=device),
+                torch.linspace(0.06, _PATCH_RADIUS, _RINGS, device=device),
+            )
             turns = circle(steps * (2 * math.pi / _ANGLES))
             shapes = F.pad(images - images.mean((2, 3), keepdim=True), (0, 0, 0, 0, 0, 1), value=0.25) * foreground
             rings = sampled(_softened(shapes), first.points[:, 1:, None] + (radii[:, None, None] * turns).flatten(0, 1))

@@ -1,5 +1,6 @@
 """The keypoint network. Places are x, y from -1 to 1; maps have a cell for every few pixels."""
 
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import torch
@@ -90,7 +91,7 @@ class Network(nn.Module):
     def __init__(self, size: int, keypoints: int, latent_dim: int) -> None:
         super().__init__()
         widths = [3, 16, _WIDTH] if size < 128 else [3, 16, 16, _WIDTH]
-        self.stem = nn.Sequential(*(_layer(a, b, 4, 2) for a, b in zip(widths, widths[1:], strict=False)))
+        self.stem = nn.Sequential(*(_layer(a, b, 4, 2) for a, b in pairwise(widths)))
         self.body = nn.ModuleList(_layer(_WIDTH, _WIDTH, 3, gap=gap) for gap in (1, 2, 1))
         self.cells = Cells(size >> len(self.stem))
         self.queries = nn.Parameter(0.1 * torch.randn(keypoints + _GLANCES, _WIDTH))

@@ -20,7 +20,10 @@ def observe(network: Network, clips: Clips, rows: np.ndarray) -> tuple[Sight, Si
     """What is seen at `rows` and, degraded, a block later; and the mean action between. All on the CPU."""
     parts = np.array_split(rows, -(-len(rows) // _FRAMES_PER_PASS))
     network.eval()
-    sights = [network(clips.images(part)) for part in parts], [network(degraded(clips.images(part + 1))) for part in parts]
+    sights = (
+        [network(clips.images(part)) for part in parts],
+        [network(degraded(clips.images(part + 1))) for part in parts],
+    )
     before, after = (Sight(*(torch.cat(values).cpu() for values in zip(*each, strict=True))) for each in sights)
     return before, after, clips.actions(rows)[:, 1].mean(1).cpu()
 
@@ -33,7 +36,9 @@ def controllability(before: Sight, after: Sight, actions: Tensor, steps: int) ->
     predictor = perceptron(known.shape[1] + actions.shape[1], moves[0].numel())
 
     def errors(rows: Tensor, acted: Tensor) -> Tensor:
-        return length(predictor(torch.cat([known[rows], actions[acted]], 1)).view(moves[rows].shape) - moves[rows]).mean(0)
+        return length(
+            predictor(torch.cat([known[rows], actions[acted]], 1)).view(moves[rows].shape) - moves[rows]
+        ).mean(0)
 
     optimiser = torch.optim.AdamW(predictor.parameters(), fused=True)
     for step in range(steps):

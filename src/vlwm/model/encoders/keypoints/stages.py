@@ -16,7 +16,6 @@ from vlwm.model.encoders.keypoints.network import Network, Sight
 from vlwm.model.encoders.keypoints.views import Warp, cluttered, degraded
 from vlwm.model.stage import Episodes, Stage, sample
 
-WAIT = 1.2
 _PAIRS, _ADJACENT, _FRAMES_PER_STEP = 24, 18, 16
 _MOST_OBSERVED, _MOST_SELECTION_STEPS = 4000, 400
 
@@ -24,7 +23,9 @@ _MOST_OBSERVED, _MOST_SELECTION_STEPS = 4000, 400
 class _KeypointStage(Stage):
     settled: bool
 
-    def __init__(self, network: Network, control: Control, clips: "_lru_cache_wrapper[Clips]", optim: OptimConfig) -> None:
+    def __init__(
+        self, network: Network, control: Control, clips: "_lru_cache_wrapper[Clips]", optim: OptimConfig
+    ) -> None:
         super().__init__(replace(optim, weight_decay=0.01, muon=True))
         self.network, self.control, self.clips = network, control, clips
 
@@ -48,7 +49,9 @@ class _KeypointStage(Stage):
 
     def observed(self) -> tuple[Sight, Sight, Tensor]:
         starts = self.clips().starts
-        return selection.observe(self.network, self.clips(), np.sort(sample(starts, min(_MOST_OBSERVED, 8 * self.steps))))
+        return selection.observe(
+            self.network, self.clips(), np.sort(sample(starts, min(_MOST_OBSERVED, 8 * self.steps)))
+        )
 
 
 class Discovery(_KeypointStage):
@@ -72,9 +75,9 @@ class Discovery(_KeypointStage):
         moving = pooled(change * foreground), pooled(change * difference(following, usual))
         resting = pooled(foreground) * (1 - 3 * pooled(change)).clamp(min=0)
         movable = foreground.maximum(difference(pairs.first, clips.images(clips.any_time(pairs.rows))))
-        # These reward whatever is easiest to follow, so they wait until a faint object has had time to stand out.
+        # These reward whatever is easiest to follow, so they come in slowly.
         late = seen.consistency(settled=False) | {"template": self.objects.template(seen, movable)}
-        terms = {name: min(1, max(0, 4 * progress - WAIT)) * term for name, term in late.items()}
+        terms = {name: min(1, 4 * progress) * term for name, term in late.items()}
         terms["coverage"] = self.objects.coverage(seen, pooled(foreground), resting)
         return terms | self.control(seen, moving, min(1, 2.5 * progress))
 
