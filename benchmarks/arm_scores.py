@@ -46,7 +46,7 @@ def planning(model):
 
 
 def cloning(model, data):
-    """An MLP from the latent and a later frame's to the next targets, less the joints; on the same training episodes."""
+    """An MLP from the latent and a later frame's to the next targets less the joints, on the same episodes."""
     subject = Subject.of(model, data, "validation")
     rows = subject.rows(subject.fitted, len(data.actions))
     latents = torch.zeros(len(data.actions), model.latent_dim).index_copy(
