@@ -1,4 +1,4 @@
-"""Train, plan and analyse on the pretend device. Usage: python on_pretend_device.py DATA BACKBONE FOLDER"""
+"""Train, plan and analyse on the pretend device. Usage: python on_pretend_device.py BACKBONE FOLDER"""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -42,10 +42,11 @@ def train(data, out, **settings):
     return model
 
 
-def main(path, backbone, folder):
+def main(backbone, folder):
     pretend_device.install()
     the_device_is_strict()
-    data, folder = vlwm.open_dataset(path), Path(folder)
+    folder = Path(folder)
+    data = vlwm.open_dataset(vlwm.collect("tworoom", folder / "data.h5", episodes=6, image_size=32, workers=1))
     special = {"vit": {"image_size": 28}, "backbone": {"backbone": backbone, "image_size": 30}}
     for encoder in ENCODERS:
         train(data, folder / encoder, encoder=encoder, **special.get(encoder, {}))

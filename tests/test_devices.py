@@ -94,9 +94,9 @@ def test_cuda_graphs_give_the_same_plans(run_folder, tworoom, planner):
         np.testing.assert_allclose(replayed.plan(*images), plain.plan(*images), atol=1e-3)
 
 
-def test_all_work_stays_on_a_strict_device(tworoom_file, tmp_path):
+def test_all_work_stays_on_a_strict_device(tmp_path):
     NETWORKS["vit"]().save_pretrained(tmp_path / "net")
-    command = [sys.executable, Path(__file__).with_name("on_pretend_device.py"), tworoom_file, tmp_path / "net"]
+    command = [sys.executable, Path(__file__).with_name("on_pretend_device.py"), tmp_path / "net"]
     done = subprocess.run([*command, tmp_path], capture_output=True, text=True, check=False, cwd=tmp_path)
     assert done.returncode == 0, done.stderr[-4000:]
 

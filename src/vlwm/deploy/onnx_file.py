@@ -7,7 +7,6 @@ import math
 import os
 import warnings
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -40,7 +39,7 @@ def export(model: ModelLike, out: str | os.PathLike[str], **settings: Unpack[key
     search: dict[str, Any] = dict(settings)
     policy = Policy(Agent(copy.deepcopy(loaded).cpu(), "guided", precision="float32", **search))
     graph = _traced(policy)
-    graph.producer_name, graph.producer_version = _PRODUCER, version("vlwm")
+    graph.producer_name = _PRODUCER
     for key, value in policy.metadata(checkpoint.fingerprint(loaded)).items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     content = graph.SerializeToString()
