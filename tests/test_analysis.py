@@ -95,7 +95,7 @@ def test_a_backbone_sees_each_frame_once_and_stays_frozen(kind, tworoom, tmp_pat
 
     monkeypatch.setattr(backbone.BackboneEncoder, "features", counted)
     counted_in_training = []  # the checks that follow it encode some frames again
-    monkeypatch.setattr("vlwm.training.run.fit_familiarity", lambda *_: counted_in_training.append(sum(counts)))
+    monkeypatch.setattr("vlwm.training.run.calibrate", lambda *_: counted_in_training.append(sum(counts)))
     stop_after = 1500
     with pytest.raises(KeyboardInterrupt):
         vlwm.train(tworoom, tmp_path / "broken", "smoke", **settings)

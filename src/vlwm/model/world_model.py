@@ -51,7 +51,7 @@ class WorldModel(nn.Module):
     action_high: Tensor
 
     tolerance: Tensor
-    """The distance within which two pictures' latents show the same state."""
+    """The distance within which two pictures' latents show the same state. Until it is measured, none do."""
     pace: Tensor
     """The usual distance between the latents of pictures a block apart."""
 
@@ -78,7 +78,7 @@ class WorldModel(nn.Module):
         self.familiarity = cast(Sequence[Familiarity], checks)
         for name, value in {"mean": 0.0, "std": 1.0, "low": -1.0, "high": 1.0}.items():
             self.register_buffer(f"action_{name}", torch.full((action_dim,), value))
-        self.register_buffer("tolerance", torch.zeros(()))
+        self.register_buffer("tolerance", -torch.ones(()))
         self.register_buffer("pace", torch.ones(()))
 
     @property

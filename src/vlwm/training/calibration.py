@@ -1,5 +1,7 @@
 """What a model measures from the data, beside what it learns: its actions' habits, and what is familiar."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -37,44 +39,59 @@ def fit_habits(model: WorldModel, train: Segments, fine_tunes: bool) -> None:
     habits.step.copy_(habits.step.maximum(earlier))
 
 
+class _Places(NamedTuple):
+    """The linear map from a latent to the action taken there, and what it shows of each number in an action."""
+
+    weight: Tensor
+    bias: Tensor
+    strays: Tensor
+    """How far a plan's actions lie from it."""
+    placed: Tensor
+    absolute: Tensor
+
+
 def fit_anchor(model: WorldModel, train: Segments, frozen: LatentTable | None) -> None:
-    """Tell absolute actions from relative ones: where the robot is explains the first, how it moves the second."""
-    rows = _spread(train.block_starts(), _PAIRS)
-    reach = model.config.guide.lookahead
+    places, anchor, repeats = _places(model, train, frozen), model.anchor, model.frameskip
+    anchored = places.placed & model.habits.levels[:, 0].isnan().cpu()  # a switch is set, not nudged
+    anchor.weight.copy_((places.weight * anchored).repeat(1, repeats).float())
+    anchor.bias.copy_((places.bias * anchored).repeat(repeats).float())
+    anchor.scale.copy_(torch.where(anchored, places.strays.clamp(min=1e-3), 1).repeat(repeats).float())
+
+
+def calibrate(model: WorldModel, train: Segments, validation: Segments, latents: LatentTable | None) -> None:
+    """Once the model is trained: how it holds still, and when."""
+    model.habits.absolute.copy_(_places(model, train, latents).absolute)
+    _fit_familiarity(model, train, validation)
+
+
+def _places(model: WorldModel, train: Segments, latents: LatentTable | None) -> _Places:
+    """Where the robot is explains an absolute action, and how it moves explains a relative one."""
+    rows, reach, habits = _spread(train.block_starts(), _PAIRS), model.config.guide.lookahead, model.habits
     blocks = (
-        model.to_blocks(train.actions_from(rows, max(reach, 4))).unflatten(-1, (model.frameskip, -1)).cpu().double()
+        model.to_blocks(train.actions_from(rows, max(reach, 4))).cpu().double().unflatten(-1, (model.frameskip, -1))
     )
+    pairs, actions = np.stack([rows, rows + model.frameskip]), blocks[:, 0, 0]
+    seen = torch.zeros(*pairs.shape, model.latent_dim, dtype=torch.float64)
     if model.joints:  # quieter than any picture
-        first = model.picture_dim
-        before, after = (model.joints(train.corpus.state_of(rows + gap)) for gap in (0, model.frameskip))
-    elif frozen:
-        first, before, after = 0, frozen[rows], frozen[rows + model.frameskip]
-    else:
-        first = 0
-        before = after = torch.zeros(len(rows), 0)
-    places, actions = before.cpu().double(), blocks[:, 0, 0]
-    weight, bias, by_place = _regression(places, actions)
-    for i, joint in enumerate(model.habits.follows.tolist()):
+        seen[..., model.picture_dim :] = model.joints(train.corpus.state_of(pairs)).cpu()
+    elif latents:
+        seen[:] = latents[pairs].cpu()
+    weight, bias, by_place = _regression(seen[0], actions)
+    for i, joint in enumerate(habits.follows.tolist()):
         if joint >= 0:  # other joints would only add what is peculiar to the training episodes
-            weight[:, i] = 0
-            weight[joint, i], bias[i], by_place[i] = (
-                x.squeeze() for x in _regression(places[:, [joint]], actions[:, [i]])
+            weight[:, i], own = 0, model.picture_dim + joint
+            weight[own, i], bias[i], by_place[i] = (
+                x.squeeze() for x in _regression(seen[0][:, [own]], actions[:, [i]])
             )
-    by_motion = _regression(after.cpu().double() - places, blocks[:, 0].mean(1))[2]
-    lasting = 1 - (blocks[:, -1, -1] - actions).var(0, correction=0) / (2 * actions.var(0, correction=0) + 1e-12)
-    never_zero = ((model.action_low > 0) | (model.action_high < 0)).cpu()
+    by_motion = _regression(seen[1] - seen[0], blocks[:, 0].mean(1))[2]
     placed = (by_place > 0.5) & (by_place > by_motion)
-    switch = (model.habits.levels[:, 0] == model.habits.levels[:, 2]).cpu()  # two values, repeated
-    lingers = switch | ((lasting > 0.7) & (by_motion < 0.3) & placed.any())
-    model.habits.absolute.copy_(placed | lingers | never_zero)
-    anchored = placed & model.habits.levels[:, 0].isnan().cpu()  # a switch is set, not nudged
-    strays = blocks[:, :reach] - (places @ weight + bias)[:, None, None]
-    scale = torch.where(anchored, strays.square().mean((0, 1, 2)).sqrt().clamp(min=1e-3), 1)
-    model.anchor.weight[first : first + len(weight)] = (
-        (weight * anchored).repeat(1, model.frameskip).float().to(model.device)
-    )
-    model.anchor.bias.copy_((bias * anchored).repeat(model.frameskip))
-    model.anchor.scale.copy_(scale.repeat(model.frameskip))
+    # What no latent shows is judged by how long it keeps its value.
+    lasting = 1 - (blocks[:, -1, -1] - actions).var(0, correction=0) / (2 * actions.var(0, correction=0) + 1e-12)
+    lingers = (lasting > 0.7) & (by_motion < 0.3) & (placed.any() | ~seen.any())
+    switch = (habits.levels[:, 0] == habits.levels[:, 2]).cpu()  # two values, repeated
+    never_zero = ((model.action_low > 0) | (model.action_high < 0)).cpu()
+    strays = (blocks[:, :reach] - (seen[0] @ weight + bias)[:, None, None]).square().mean((0, 1, 2)).sqrt()
+    return _Places(weight, bias, strays, placed, placed | lingers | switch | never_zero)
 
 
 def _regression(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -87,7 +104,7 @@ def _regression(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor
 
 
 @torch.no_grad()
-def fit_familiarity(model: WorldModel, train: Segments, validation: Segments) -> None:
+def _fit_familiarity(model: WorldModel, train: Segments, validation: Segments) -> None:
     """The limits let pass validation frames, as they are and under the small changes of any real camera."""
     corpus, rng = train.corpus, torch.Generator().manual_seed(0)
     known, held_out = (_spread(part.block_starts(), affordable(model, _FRAMES)) for part in (train, validation))

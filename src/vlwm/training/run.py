@@ -25,7 +25,7 @@ from vlwm.runs.run import Run
 from vlwm.runtime import distributed
 from vlwm.runtime.console import note
 from vlwm.runtime.devices import require_memory, resolve_device, resolve_dtype
-from vlwm.training.calibration import fit_familiarity, fit_habits
+from vlwm.training.calibration import calibrate, fit_habits
 from vlwm.training.dashboards import dashboards
 from vlwm.training.dynamics import DynamicsStage
 from vlwm.training.guidance import GuideStage
@@ -62,7 +62,7 @@ def fit(
     shuffled = bool(run.begun and run.begun["shuffled_split"])
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
-        model, stages, segments = prepare(datasets, config, device, hardware, run.folder, shuffled)
+        model, stages, sources = prepare(datasets, config, device, hardware, run.folder, shuffled)
         with run.writing(*datasets):
             distributed.on_leader(lambda: run.claim(preset, typed, config, datasets))
             if run.is_trained:
@@ -70,7 +70,7 @@ def fit(
             else:
                 with dashboards(DashboardConfig.of(settings), run.folder, config) as listener:
                     Trainer(model, run.folder, resolve_dtype(hardware.precision, device), listener).run(stages)
-                distributed.on_leader(lambda: fit_familiarity(model.eval(), *segments))
+                calibrate(model.eval(), *sources)
                 distributed.on_leader(lambda: checkpoint.save(model, run / records.MODEL))
                 distributed.on_leader(lambda: (run / records.FEATURES).unlink(missing_ok=True))
     return checkpoint.load(run.folder, str(device)), datasets[0]
@@ -83,8 +83,8 @@ def prepare(
     hardware: Hardware,
     folder: Path = Path(),
     shuffled: bool = False,
-) -> tuple[WorldModel, list[Stage], tuple[Segments, Segments]]:
-    """A new model on the device, the stages that train it, and its training and validation segments."""
+) -> tuple[WorldModel, list[Stage], tuple[Segments, Segments, LatentTable | None]]:
+    """A new model on the device, the stages that train it, and what then calibrates it."""
     tasks = {dataset.simulated.task for dataset in datasets if dataset.simulated}
     require(len(tasks) <= 1, f"The datasets are of different tasks: {', '.join(sorted(tasks))}.")
     split = (shuffled_split if shuffled else make_split)(datasets, config.data, config.model.frameskip)
@@ -127,4 +127,4 @@ def prepare(
     stages.append(DynamicsStage(model, train, validation, inputs, latents if frozen else None))
     if model.guide is not None:
         stages.append(GuideStage(model, train, validation, latents, stages[-1].steps))
-    return model, stages, (train, validation)
+    return model, stages, (train, validation, latents if frozen or model.guide else None)
