@@ -5,7 +5,7 @@ import os
 import resource
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 
@@ -99,14 +99,19 @@ def files_limited_to(size):
         ("collect", 50_000, "out.h5.parts/recipe.json"),
         ("collect", 2_000_000, "out.h5.parts/288.h5"),
         ("convert", 100_000, "out.h5.parts/recipe.json"),
-        ("train", 120_000, "resume.pt"),
+        ("train", 1000, "resume.pt"),
         ("eval", 20_000, "outcomes.jsonl"),
     ],
 )
 def test_a_full_disk(name, size, survivor, words, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
     broken, unbroken = ([word.format(tmp_path / folder) for word in words(name)] for folder in ("a", "b"))
-    with files_limited_to(size):
+    with ExitStack() as disk, monkeypatch.context() as patch:
+        if name == "train":  # its saves are all about one size, so the disk fills once the first is written
+            write = loop.write_bytes
+            patch.setattr(loop, "write_bytes", lambda *a: (write(*a), disk.enter_context(files_limited_to(size))))
+        else:
+            disk.enter_context(files_limited_to(size))
         status = main(broken)
     assert status == 1
     assert capsys.readouterr().err.splitlines()[-1].startswith("vlwm: The disk is full")

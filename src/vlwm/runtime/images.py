@@ -45,7 +45,7 @@ def resize_any(frame: Tensor, size: int) -> Tensor:
     height, width, _ = frame.shape
     short = (_overlaps(height, size, torch.float32) @ frame.float().flatten(1)).view(size, width, 3)
     sums = (short.mT.flatten(0, 1).double() @ _overlaps(width, size, torch.float64).T).view(size, 3, size).mT
-    return (sums / torch.full((), height * width, dtype=torch.float64)).round().byte()
+    return (sums / torch.full((), height * width, dtype=torch.float64)).round().byte().contiguous()
 
 
 def resize(frames: Tensor, size: int) -> Tensor:

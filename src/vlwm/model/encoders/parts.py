@@ -90,10 +90,10 @@ class PartsEncoder(Encoder, name="parts"):
             return features.flatten(1) @ self.projection[self.used].flatten(0, 1)
 
     def foreground(self, frames: Tensor) -> Foreground:
-        gaps = (torch.maximum(frames, self.background) - torch.minimum(frames, self.background)).flatten()
         if torch.compiler.is_exporting():  # a graph has fixed shapes, so it takes the transparent pixels too
-            index = torch.arange(len(gaps) // 3)
+            gaps, index = (frames.float() - self.background).abs().flatten(), torch.arange(frames.numel() // 3)
         else:
+            gaps = (torch.maximum(frames, self.background) - torch.minimum(frames, self.background)).flatten()
             index = ((gaps > _FAINT).nonzero()[:, 0] // 3).unique_consecutive()
         place = index % self.size**2
         largest_gap = gaps.view(-1, 3).index_select(0, index).float().amax(1, keepdim=True)
