@@ -63,13 +63,19 @@ def measure(subject: Subject, config: ScoreConfig) -> Score:
     squares = {
         name: np.stack([np.square(plan - truth)[:, :h].mean(1) for h in horizons], 1) for name, plan in plans.items()
     }
+    # Where a plan ends, whatever its pace: its last absolute action, or all its relative ones together.
+    absolute = model.habits.absolute.cpu().numpy()
+    ends = {
+        name: np.where(absolute, (plan - truth)[:, -1], (plan - truth).mean(1)) ** 2 for name, plan in plans.items()
+    }
+    with_ends = {name: np.append(values, ends[name][:, None], 1) for name, values in squares.items()}
     groups = np.unique(subject.origins(rows), return_inverse=True)[1]
     picks = np.random.default_rng(0).multinomial(
         groups.max() + 1, np.full(groups.max() + 1, 1 / (groups.max() + 1)), _RESAMPLES
     )
     weights, variances = np.vstack([np.ones_like(picks[0]), picks])[:, groups], model.action_std.square().cpu().numpy()
-    # (1 + resamples, horizons): joints count in deviations of their own, since their units may differ.
-    pooled = {name: np.sqrt(weights @ (values / variances).mean(2)) + 1e-12 for name, values in squares.items()}
+    # (1 + resamples, horizons + 1): joints count in deviations of their own, since their units may differ.
+    pooled = {name: np.sqrt(weights @ (values / variances).mean(2)) + 1e-12 for name, values in with_ends.items()}
     shares = {name: _with_interval(values / pooled[STILL]) for name, values in pooled.items()}
     grade, verdict = _verdict(pooled, steps)
     changes = (
@@ -151,12 +157,15 @@ def _with_interval(draws: np.ndarray) -> list[list[float]]:
 def _verdict(pooled: dict[str, np.ndarray], steps: int) -> tuple[Grade, str]:
     errors = {name: values[:, -1] for name, values in pooled.items()}
     rival, plan = min(BASELINES, key=lambda name: errors[name][0]), errors[PLAN]
-    facts = f"Over {steps} steps their error is {plan[0] / errors[STILL][0]:.2f} times that of holding still"
-    facts += f", and {plan[0] / errors[rival][0]:.2f} times that of {rival}" * (rival != STILL) + "."
+    path = pooled[PLAN][0, -2] / pooled[STILL][0, -2]
+    facts = f"After {steps} steps they end {plan[0] / errors[STILL][0]:.2f} times as far off as holding still"
+    facts += f", and {plan[0] / errors[rival][0]:.2f} times as far as {rival}" * (rival != STILL)
+    facts += f"; step by step, their error is {path:.2f} times holding still's."
     if plan[0] >= errors[STILL][0]:
         return "bad", f"The plans are no better than holding still; do not run them on a robot. {facts}"
     doubts = {
         f"they are not clearly better than {rival}": np.quantile(plan[1:] / errors[rival][1:], 0.975) >= 1,
+        "they take another path or pace than the recordings": path >= 1,
         "a wrong goal hardly changes them": errors[WRONG_GOAL][0] < _NOTICEABLE * plan[0],
         "a wrong picture hardly changes them": errors[WRONG_PICTURE][0] < _NOTICEABLE * plan[0],
     }

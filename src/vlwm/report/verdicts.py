@@ -54,7 +54,7 @@ def score_sheets(score: Score) -> list[Sheet]:
             [f"{name}, {score.horizons[h]} steps" for name, h in columns],
             joints,
         ),
-        Sheet(title, [f"first {h} step{'s' * (h > 1)}" for h in score.horizons], shares),
+        Sheet(title, [*(f"first {h} step{'s' * (h > 1)}" for h in score.horizons), "where it ends"], shares),
     ]
 
 

@@ -130,7 +130,7 @@ class Score:
     errors: dict[str, list[list[float]]]
     """For the plan, each baseline and each control: (horizons, joints) RMS errors so far, in the data's units."""
     shares: dict[str, list[list[float]]]
-    """For the same: (horizons, 3), the error over all joints as a share of holding still's, and its 95% interval."""
+    """For the same, at each horizon and then at the end: the error over holding still's, and its 95% interval."""
     largest_step: float
     """As a share of the data's largest, for the joint that comes nearest to it."""
     unfamiliar: float
