@@ -1,6 +1,6 @@
 """From a preset, the settings that were typed and the data, to everything that decides a run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from vlwm.data.dataset import Dataset
 from vlwm.errors import require
 from vlwm.model.encoders import encoder_class
 from vlwm.model.encoders.base import ENCODERS
+from vlwm.runtime.console import note
 
 _FINE_TUNING_RATE = 1 / 3
+_LEAST_UPDATES, _BLOCKS_PER_UPDATE = 1000, 3
 _BLOCK_SECONDS, _BLOCK_CHANGE = (0.1, 0.5), 0.15  # of the change in two seconds
 _GUIDE_SIZES = {"lookahead", "modes", "prior_width", "prior_depth", "distance_width", "distance_depth"}
 
@@ -95,7 +97,18 @@ def _idle(config: RunConfig) -> dict[str, str]:
     return {name: reason for reason, (holds, names) in cases.items() if holds for name in names}
 
 
-def block_length(dataset: Dataset) -> int | None:
+def fitted_to(datasets: Sequence[Dataset], config: RunConfig, typed: Collection[str]) -> RunConfig:
+    """With the block length that suits the data, and no more updates than so much data can use."""
+    if "frameskip" not in typed and not config.optim.init and (steps := _block_length(datasets[0])):
+        config = config.updated(frameskip=steps)
+        note(f"A block is {steps} steps, {steps / (datasets[0].fps or 1):.2g} s.")
+    if "steps" not in typed and config.optim.keep_best:
+        blocks = sum(int(dataset.lengths.sum()) for dataset in datasets) // config.model.frameskip
+        config = config.updated(steps=min(config.optim.steps, max(_LEAST_UPDATES, blocks // _BLOCKS_PER_UPDATE)))
+    return config
+
+
+def _block_length(dataset: Dataset) -> int | None:
     """The steps in which the picture changes noticeably, if the data says how long a step is."""
     if not dataset.fps or dataset.frame_stride > 1:
         return None

@@ -33,7 +33,7 @@ from vlwm.training.inputs import CachedFeatures, CameraEpisodes, Inputs
 from vlwm.training.latents import LatentTable
 from vlwm.training.lineage import inherited_split, provenance_of, robot_of
 from vlwm.training.loop import Trainer
-from vlwm.training.recipe import block_length, configured
+from vlwm.training.recipe import configured, fitted_to
 
 
 def fit(
@@ -56,9 +56,8 @@ def fit(
     if config.optim.init:
         robot = checkpoint.load(config.optim.init).robot
         datasets = [for_robot(dataset, robot) for dataset in datasets]
-    elif "frameskip" not in typed and not run.begun and (steps := block_length(datasets[0])):
-        config = config.updated(frameskip=steps)
-        note(f"A block is {steps} steps, {steps / (datasets[0].fps or 1):.2g} s.")
+    if not run.begun:
+        config = fitted_to(datasets, config, typed)
     shuffled = bool(run.begun and run.begun["shuffled_split"])
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
