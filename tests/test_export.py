@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import vlwm
 from vlwm.cli import main
 from vlwm.runtime.images import area_weights, resize, resize_any
+from vlwm.tasks import get_task
 
 CAMERAS, MAX_STEP = ("top", "side"), 1.5
 
@@ -41,7 +42,16 @@ def folder(tmp_path_factory):
         episode = {"observation.state": path, "action": np.column_stack([path[1:], path[1:, 0] > 50])}
         episodes.append(episode | {camera: np.stack([view[camera] for view in views]) for camera in CAMERAS})
     data = {name: [episode[name] for episode in episodes] for name in episodes[0]}
-    vlwm.train(data, folder / "run", "smoke", camera=CAMERAS, device="cpu")
+    vlwm.train(
+        data,
+        folder / "run",
+        "smoke",
+        encoder="keypoints",
+        image_size=32,
+        perception_steps=10,
+        camera=CAMERAS,
+        device="cpu",
+    )
     assert main(["export", str(folder / "run"), "--out", str(folder / "a.onnx"), "--max-step", str(MAX_STEP)]) == 0
     return folder
 
@@ -86,6 +96,20 @@ def test_the_file_holds_still_at_the_goal_and_on_what_is_unfamiliar(session, fau
     actions, _, reached, familiar = session.run(None, inputs(session, frames, goals, state, [*place, 0]))
     assert reached == familiar == (fault == "none")
     assert (actions[:, :2] == place).all() and np.isfinite(actions).all()
+
+
+def test_a_trained_models_file_gives_its_actions(tmp_path):
+    session = onnxruntime.InferenceSession(vlwm.export("pusht", tmp_path / "a.onnx"))
+    agent, task, rng = vlwm.Agent("pusht", precision="float32"), get_task("pusht"), np.random.default_rng(0)
+    noise = torch.randn(session.get_inputs()[3].shape, generator=torch.Generator().manual_seed(0)).numpy()
+    rest = {"last_action": np.full(2, np.nan, np.float32), "noise": noise, "steps_left": np.array(0)}
+    for _ in range(10):
+        frame, goal = task.render(torch.from_numpy(np.stack([task.initial_state(rng) for _ in range(2)])), 224).numpy()
+        agent.reset()
+        expected = agent.plan(frame, goal)
+        actions = session.run(["actions"], {"frame": frame, "goal": goal, **rest})[0]
+        np.testing.assert_allclose(actions[: len(expected)], expected, atol=1e-4, rtol=0)
+        assert expected.any()
 
 
 def test_the_example_runs_without_torch_or_vlwm(folder, session):

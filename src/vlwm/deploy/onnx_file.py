@@ -74,12 +74,15 @@ class Policy(nn.Module):
         model, count = self.model, len(self.suffixes)
         state, (last, noise, steps_left) = inputs[-4][None] if model.joints else None, inputs[-3:]
         (frames, fits), (goals, goals_fit) = self._prepared(inputs[:count]), self._prepared(inputs[count : 2 * count])
-        now, goal = see(model, frames, state), see(model, goals, None)
-        familiar = now.familiar & goal.familiar & fits & goals_fit
-        remaining, reached = progress(model, now.latents, goal.latents)
-        actions = model.to_actions(self.planner.solve(now.latents, goal.latents, noise, steps_left.float()))
+        # As one batch, so that the graph holds each encoder once.
+        pairs = [torch.cat(pair) for pair in zip(frames, goals, strict=True)]
+        both = see(model, pairs, None if state is None else state.expand(2, -1))
+        now, goal = both.latents[:1], both.latents[1:, : model.picture_dim]
+        familiar = both.familiar.all(0, keepdim=True) & fits & goals_fit
+        remaining, reached = progress(model, now, goal)
+        actions = model.to_actions(self.planner.solve(now, goal, noise, steps_left.float()))
         angles, limits = model.habits.angles, self.agent.limits
-        start = limits.start(now.latents, state, angles.unwrapped(last)[None])
+        start = limits.start(now, state, angles.unwrapped(last)[None])
         actions = limits.safe(actions, start, reached, familiar)
         return angles.wrapped(actions)[0], remaining[0], (reached & familiar)[0], familiar[0]
 

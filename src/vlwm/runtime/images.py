@@ -44,8 +44,8 @@ def resize_any(frame: Tensor, size: int) -> Tensor:
     """`resize` for one frame (H, W, 3), as a graph that does not depend on H and W."""
     height, width, _ = frame.shape
     short = (_overlaps(height, size, torch.float32) @ frame.float().flatten(1)).view(size, width, 3)
-    sums = (short.mT.flatten(0, 1).double() @ _overlaps(width, size, torch.float64).T).view(size, 3, size).mT
-    return (sums / torch.full((), height * width, dtype=torch.float64)).round().byte().contiguous()
+    sums = _overlaps(width, size, torch.float64) @ short.double()
+    return (sums / torch.full((), height * width, dtype=torch.float64)).round().byte()
 
 
 def resize(frames: Tensor, size: int) -> Tensor:
