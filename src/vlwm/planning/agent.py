@@ -210,15 +210,14 @@ class Agent:
 
     def _blocks(self, latents: Tensor, goals: Tensor, steps: int | None, steps_left: int | None) -> Tensor:
         """Past the end of one plan, the next starts from where the model predicts that it leads."""
-        model = self.planner.model
-        blocks = self.planner.plan(latents, goals, steps_left)
-        if steps is None:
-            return blocks if self.background else blocks[:, : self.planner.executed]
-        plans = [blocks]
-        while (done := len(plans) * blocks.shape[1] * model.frameskip) < steps:
-            jumps = even_chunks(blocks.shape[1], model.config.model.longest_jump)
+        model, planner = self.planner.model, self.planner
+        blocks = planner.plan(latents, goals, steps_left)
+        if steps is None and self.background:  # all of it, in case the next is late
+            return blocks
+        plans, jumps = [blocks[:, : planner.executed]], even_chunks(planner.executed, model.config.model.longest_jump)
+        while (done := len(plans) * planner.executed * model.frameskip) < (steps or 0):
             latents = model.predictor.rollout(Context(latents[:, None]), jumps)(plans[-1][:, None])[:, 0, -1]
-            plans.append(self.planner.plan(latents, goals, steps_left and steps_left - done))
+            plans.append(planner.plan(latents, goals, steps_left and steps_left - done)[:, : planner.executed])
         return torch.cat(plans, 1)
 
     def _next_in_background(self, frame: Frames | Observation | None, goal: Frames, state: Array | None) -> Tensor:

@@ -21,7 +21,7 @@ _EXPECTILE = 0.8
 _BLOCK_DISCOUNT = 0.7  # only the first block is ever executed; later ones matter less
 _SIDE_WEIGHT = 0.05
 _VALIDATION_PAIRS = 2048
-_NOISE = torch.tensor([0.04, 0.12])  # of the prior's and the distance's validation loss
+_UPTURN, _GAP = 1.02, 1.2  # a validation loss over its least, and over the training loss
 _REINED_DECAY, _REINED_PICTURE_NOISE, _REINED_STATE_NOISE = 0.5, 1.4, 0.6
 
 
@@ -49,7 +49,7 @@ class GuideStage(Stage):
             self.helpers = nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in (self.reins, self.least))
 
     def losses(self, update: int) -> dict[str, Tensor]:
-        sharing = max(0.02, 1 - 10 * update / self.steps, self.reins[0].item())
+        sharing = max(0.02, 1 - 10 * update / self.steps, min(1, 2 * self.reins[0].item()))
         return self._losses(self.train_starts, self.config.guide_batch, sharing, [self.optim.seed, update], self.reins)
 
     @torch.no_grad()
@@ -59,10 +59,13 @@ class GuideStage(Stage):
                 weight.mul_(1 - rein * _REINED_DECAY * learning_rate(update, self.steps, self.optim))
 
     def validate(self, update: int) -> dict[str, Any]:
-        losses = self._losses(self.validation_starts, _VALIDATION_PAIRS, 0.02, [0], torch.zeros(2))
-        now = torch.stack([losses["prior"], losses["distance"]]).cpu()
+        losses, known = (
+            self._losses(starts, _VALIDATION_PAIRS, 0.02, [0], torch.zeros(2))
+            for starts in (self.validation_starts, self.train_starts)
+        )
+        now, learned = (torch.stack([x["prior"], x["distance"]]).cpu() for x in (losses, known))
         if self.optim.keep_best:
-            self.reins.add_((now > self.least + _NOISE * self.least.abs()) / 2).clamp_(max=1)
+            self.reins.add_(((now > _UPTURN * self.least) & (now > _GAP * learned)) / 2).clamp_(max=1)
             self.least.copy_(self.least.minimum(now))
         return {f"validation_{name}": loss.item() for name, loss in losses.items()} | {
             "reins": self.reins.mean().item()
