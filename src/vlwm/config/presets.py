@@ -57,6 +57,7 @@ def cpu() -> RunConfig:
         schedule_stretch=1.0,
         warmup_share=0.03,
         guide_ratio=0.7,
+        caution=1.5,
         candidates=100,
         elites=10,
         iterations=10,
