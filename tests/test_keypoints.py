@@ -57,6 +57,9 @@ class Numbered:
             :, None, None
         ]
 
+    def state(self, rows):
+        return self.blocks(rows, 1)[:, 0]
+
     def blocks(self, rows, count):
         return self.frames(rows)[:, :, 0, :2].float()
 
@@ -70,6 +73,7 @@ def test_pairs_stay_within_an_episode_and_have_the_actions_between_them(lengths,
     assert torch.equal(first[:, 0], second[:, 0])
     assert ((second - first)[:count, 1] == 2).all()
     assert torch.equal(pairs.actions[:, 1, :, 0], first[:count])
+    assert torch.equal(pairs.joints, torch.stack([first, second]))
 
 
 def test_only_what_the_actions_move_is_kept():

@@ -26,7 +26,7 @@ class KeypointEncoder(Encoder, name="keypoints"):
 
     def stages(self, train: Episodes, validation: Episodes, optim: OptimConfig) -> list[Stage]:
         discovery = Discovery(self.network, train, optim)
-        return [discovery, Refinement(discovery, optim)]
+        return [discovery, Refinement(discovery, train, optim)]
 
     def forward(self, frames: Tensor) -> Tensor:
         with torch.autocast(frames.device.type, enabled=False):

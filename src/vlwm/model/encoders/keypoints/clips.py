@@ -38,6 +38,8 @@ class Pairs:
     change: Tensor
     actions: Tensor
     """(M, 2, frameskip, A): the block before the first image, and the one after it."""
+    joints: Tensor | None
+    """(2, N, S), in each image."""
 
 
 class Clips:
@@ -54,6 +56,7 @@ class Clips:
         for first in range(0, len(rows), _FRAMES_PER_READ):
             self.frames[first : first + _FRAMES_PER_READ] = episodes.frames(rows[first : first + _FRAMES_PER_READ])
         self.blocks = episodes.blocks(rows, 1)[:, 0].unflatten(1, (skip, -1))
+        self.joints = episodes.state(rows)
         self.firsts, self.lengths = np.repeat(lengths.cumsum() - lengths, lengths), np.repeat(lengths, lengths)
         self.clip_of = np.repeat(np.arange(len(lengths)), lengths)
         self.scenes = torch.stack([_median(clip) for clip in self.frames.split(lengths.tolist())])
@@ -77,5 +80,7 @@ class Clips:
         return self.firsts[rows] + torch.randint(1 << 30, rows.shape).numpy() % self.lengths[rows]
 
     def pairs(self, rows: np.ndarray, adjacent: int) -> Pairs:
-        first, second = self.images(rows), self.images(np.append(rows[:adjacent] + 1, self.any_time(rows[adjacent:])))
-        return Pairs(rows, first, second, difference(first, second), self.actions(rows[:adjacent]))
+        later = np.append(rows[:adjacent] + 1, self.any_time(rows[adjacent:]))
+        first, second = self.images(rows), self.images(later)
+        joints = None if self.joints is None else torch.stack([self._at(self.joints, at) for at in (rows, later)])
+        return Pairs(rows, first, second, difference(first, second), self.actions(rows[:adjacent]), joints)

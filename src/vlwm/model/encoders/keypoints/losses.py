@@ -17,6 +17,8 @@ WEIGHTS = {
     "inverse": 2.0,
     "coverage": 0.3,
     "continuity": 0.2,
+    "joints": 1.0,
+    "holding": 0.2,
     "searching": 1.0,
     "template": 1.0,
     "following": 3.0,
@@ -89,6 +91,11 @@ class Seen:
             "carrying": self._carrying(),
         }
 
+    def holding(self, foreground: Tensor) -> Tensor:
+        """An object's keypoint stays on the foreground. Bare floor beside it would satisfy the other losses too."""
+        on = (self.first.attention * foreground[:, None]).sum(-1)
+        return -_mean((on[:, 1:] + 0.1).log(), self.used[1:])
+
     def _carrying(self) -> Tensor:
         """Where pixels changed, the patch that rides on an object's keypoint looks the same in both images."""
         pairs, axis = self.pairs, centres(10, self.used.device)
@@ -145,6 +152,15 @@ class Control(nn.Module):
             / (length(move).mean() + 0.05),
             "inverse": (told - actions[:, 1].mean(1)).abs().mean(),
         }
+
+
+class Joints(nn.Linear):
+    """The agent and the glances tell a robot's own joints, and above all how they change."""
+
+    def loss(self, seen: Seen, joints: Tensor) -> Tensor:
+        told = [self(torch.cat([2 * sight.points[:, 0], sight.glances], 1)) for sight in (seen.first, seen.second)]
+        errors = torch.stack(told) - joints
+        return 0.3 * F.smooth_l1_loss(errors, 0 * errors) + F.smooth_l1_loss(errors[0], errors[1])
 
 
 class Objects(nn.Module):

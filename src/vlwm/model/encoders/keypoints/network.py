@@ -128,7 +128,7 @@ class Network(nn.Module):
         pooled = torch.cat([near, glancing], 1) @ maps
         offsets, directions = torch.einsum("nkw,kwo->nko", pooled[:, :count], self.point_readers).chunk(2, -1)
         return Sight(
-            points=points + offsets * cells.width / 2,
+            points=points + (offsets / 2).tanh() * cells.width,
             directions=directions / length(directions, 0.1)[..., None],
             attention=attention,
             glances=self.glance_reader(torch.cat([pooled[:, count:], 4 * glancing @ cells.places], -1).flatten(1)),
