@@ -2,13 +2,13 @@
 # The commands behind the bundled models and the scores in docs/results.md. Every step resumes.
 #
 # Usage, from the repository's root: DEMOS=pusht_cchi_v7_replay.zarr recipes/run.sh STEP [TASK ...]
-# Steps, in order: data, bundled, scores, small, ablations. Delete a folder of results/ to measure it anew.
+# Steps, in order: data, bundled, scores, robustness, ablations, solvers; wild_data, wild; workbench, others.
+# Delete a folder of results/ to measure it anew.
 set -euo pipefail
 WORK=${WORK:-runs/recipes}
 D=$WORK/data
+SMALL=(--image-size 64 --frames block)
 PAPER_SEARCH=(--candidates 300 --elites 30 --iterations 30)
-QUICK_SEARCH=(--candidates 100 --elites 10 --iterations 10)
-LARGER=(--width 128 --heads 2 --mlp-dim 512 --prior-depth 4 --distance-depth 3 "${PAPER_SEARCH[@]}")
 
 data() {
     case $1 in
@@ -17,34 +17,31 @@ data() {
         vlwm collect tworoom --frames none --episodes 1000 --seed 1 --out "$D/tworoom-trials.h5"
         ;;
     pusht)
-        local replay=(vlwm collect pusht --frames none --demos "$DEMOS") script=(vlwm collect pusht --frames none)
+        local replay=(vlwm collect pusht --frames none --demos "$DEMOS")
         "${replay[@]}" --episodes 190 --out "$D/human.h5"
-        "${replay[@]}" --episodes 3800 --out "$D/replays.h5"
+        "${replay[@]}" --episodes 2850 --out "$D/replays.h5"
         "${replay[@]}" --episodes 3800 --seed 1 --pace 3 --out "$D/replays-fast.h5"
-        "${script[@]}" --episodes 4000 --seed 2 --out "$D/scripted.h5"
-        "${script[@]}" --episodes 8000 --seed 3 --pace 3 --out "$D/scripted-fast.h5"
-        "${replay[@]}" --episodes 1140 --out "$D/small-replays.h5"
-        "${script[@]}" --episodes 2500 --seed 4 --out "$D/small-scripted.h5"
-        "${script[@]}" --episodes 2500 --seed 4 --pace 3 --out "$D/small-scripted-fast.h5"
+        vlwm collect pusht --frames none --episodes 7000 --seed 3 --pace 3 --out "$D/scripted-fast.h5"
         ;;
     cube)
-        local collect=(vlwm collect cube --image-size 64 --frames block)
-        "${collect[@]}" --episodes 700 --out "$D/cube.h5"
-        "${collect[@]}" --episodes 700 --seed 1 --pace 2 --out "$D/cube-fast.h5"
-        "${collect[@]}" --episodes 1500 --seed 2 --pace 2 --out "$D/cube-fast2.h5"
+        vlwm collect cube "${SMALL[@]}" --episodes 700 --seed 10 --out "$D/cube.h5"
+        vlwm collect cube "${SMALL[@]}" --episodes 900 --seed 1 --pace 2 --out "$D/cube-fast.h5"
+        local trials=(vlwm collect cube --image-size 64 --frames none --episodes 200)
+        "${trials[@]}" --policy plan --seed 12 --out "$D/cube-trials-plan.h5"
+        "${trials[@]}" --policy markov --seed 13 --out "$D/cube-trials-markov.h5"
         ;;
     esac
 }
 
 bundled() {
-    local train=(vlwm train --preset cpu --out "$WORK/$1")
+    local train=(vlwm train --out "$WORK/$1" "${PAPER_SEARCH[@]}")
     case $1 in
-    tworoom) "${train[@]}" "$D/tworoom.h5" --steps 6000 --guide-ratio 0.5 "${PAPER_SEARCH[@]}" ;;
+    tworoom) "${train[@]}" "$D/tworoom.h5" --perception-steps 2500 ;;
     pusht)
-        "${train[@]}" "$D"/{replays,replays-fast,scripted,scripted-fast}.h5 "${LARGER[@]}" \
-            --latent-dim 16 --prior-width 320 --distance-width 160 --steps 15000 --guide-ratio 0.8
+        "${train[@]}" "$D"/{replays,replays-fast,scripted-fast}.h5 --perception-steps 6000 --latent-dim 12 \
+            --width 128 --heads 2 --mlp-dim 384 --prior-depth 4 --prior-width 256 --distance-depth 3 --steps 7000 --guide-ratio 1
         ;;
-    cube) "${train[@]}" "$D"/cube{,-fast,-fast2}.h5 "${LARGER[@]}" --prior-width 256 --steps 6000 --guide-ratio 1 ;;
+    cube) "${train[@]}" "$D"/cube{,-fast}.h5 --perception-steps 4000 --prior-width 192 --steps 3000 --guide-ratio 1.2 ;;
     esac
     python recipes/bundle.py "$WORK/$1" "$1"
 }
@@ -54,54 +51,80 @@ trials() {
     case $1 in
     tworoom) TRIALS=(--data "$D/tworoom-trials.h5" --trials 300) ;;
     pusht) TRIALS=(--data "$D/human.h5" --trials 300) ;;
-    cube) TRIALS=(--data "$D/cube.h5" --trials 200 --unsolved) ;;
+    cube) TRIALS=(--data "$D/cube-trials-plan.h5" --trials 200 --unsolved) ;;
     esac
 }
 
 scores() {
     trials "$1"
-    vlwm eval "$1" "${TRIALS[@]}" --out "results/$1" --planner guided p1 "${QUICK_SEARCH[@]}"
-    if [ "$1" = pusht ]; then vlwm eval "$1" "${TRIALS[@]}" --out "results/$1" --budget 2x --no-controls; fi
+    vlwm eval "$1" "${TRIALS[@]}" --out "results/$1" --no-controls --planner guided random
+    if [ "$1" = cube ]; then
+        vlwm eval cube "${TRIALS[@]}" --data "$D/cube-trials-markov.h5" --out results/cube --no-controls
+    fi
 }
 
-# Trains the cpu preset with the given data and flags, and scores it.
-variant() {
-    local task=$1 name=$2
-    shift 2
-    vlwm train --preset cpu --out "$WORK/$task-$name" "$@"
-    trials "$task"
-    vlwm eval "$WORK/$task-$name" "${TRIALS[@]}" --out "results/small/$task-$name" --offsets 25 100 --no-controls
-}
-
-small() {
-    case $1 in
-    tworoom)
-        variant tworoom lewm "$D/tworoom.h5" --method lewm --steps 6000 --guide-ratio 0.5
-        return
-        ;;
-    pusht)
-        local usual=("$D"/small-{replays,scripted}.h5) fast=("$D"/small-{replays,scripted-fast}.h5)
-        variant pusht base "${fast[@]}"
-        variant pusht lewm "${fast[@]}" --method lewm
-        variant pusht one-mode "${fast[@]}" --modes 1
-        variant pusht conv "${fast[@]}" --encoder conv
-        for name in base conv; do vlwm probe "$WORK/pusht-$name" >"results/small/pusht-$name/probes.txt"; done
-        ;;
-    cube) local usual=("$D/cube.h5") ;;
-    esac
-    variant "$1" usual-pace "${usual[@]}"
-    vlwm eval "$WORK/$1-usual-pace" "${TRIALS[@]}" --out "results/small/$1-usual-pace" --offsets 25 --planner p1
+robustness() {
+    trials "$1"
+    local only=(darker brighter warm noise jpeg shift distractor 48px-nearest 84px-bilinear 480px-bicubic)
+    python benchmarks/robustness.py "$1" "results/robustness/$1" "${TRIALS[@]}" --trials 200 --only unchanged "${only[@]}"
 }
 
 ablations() {
     trials "$1"
     python benchmarks/ablation.py guided "$1" "results/ablation/$1" "${TRIALS[@]}" --offsets 100
-    if [ "$1" = pusht ]; then
-        python benchmarks/ablation.py guided "$1" "results/ablation/$1" "${TRIALS[@]}" --offsets 25
-    fi
-    if [ "$1" != cube ]; then
-        python benchmarks/ablation.py chunks "$1" "results/chunks/$1" "${TRIALS[@]}" --offsets 50 "${QUICK_SEARCH[@]}"
-    fi
+}
+
+solvers() {
+    trials "$1"
+    python benchmarks/solvers.py "$1" "results/solvers/$1" "${TRIALS[@]}" --trials 200 --offsets 25 50
+}
+
+wild_data() {
+    local collect=(vlwm collect "$1" --look wild "${SMALL[@]}")
+    case $1 in
+    tworoom) "${collect[@]}" --episodes 3000 --out "$D/wild-tworoom.h5" ;;
+    pusht)
+        "${collect[@]}" --demos "$DEMOS" --episodes 3800 --out "$D/wild-pusht-replays.h5"
+        "${collect[@]}" --demos "$DEMOS" --episodes 3800 --seed 1 --pace 3 --out "$D/wild-pusht-replays-fast.h5"
+        "${collect[@]}" --episodes 8000 --seed 3 --pace 3 --out "$D/wild-pusht-scripted-fast.h5"
+        ;;
+    cube) "${collect[@]}" --episodes 700 --seed 10 --out "$D/wild-cube.h5" ;;
+    esac
+}
+
+# Default settings, but for the seed.
+wild() {
+    local files=("$D/wild-$1.h5") name=$1-${SEED:=0}
+    if [ "$1" = pusht ]; then files=("$D"/wild-pusht-{replays,replays-fast,scripted-fast}.h5); fi
+    vlwm train "${files[@]}" --out "$WORK/wild-$name" --seed "$SEED"
+    trials "$1"
+    vlwm eval "$WORK/wild-$name" "${TRIALS[@]}" --look wild --no-controls
+    recipes/archive.sh "$WORK/wild-$name" "results/wild/$name"
+}
+
+workbench() {
+    local vlwm=(python benchmarks/workbench.py)
+    local collect=("${vlwm[@]}" collect pusht --look wild "${SMALL[@]}" --workers 1)
+    "${collect[@]}" --demos "$DEMOS" --episodes 1140 --out "$D/workbench-replays.h5"
+    "${collect[@]}" --demos "$DEMOS" --episodes 3800 --seed 1 --pace 3 --out "$D/workbench-replays-fast.h5"
+    "${vlwm[@]}" train "$D"/workbench-replays{,-fast}.h5 --out "$WORK/workbench"
+    trials pusht
+    "${vlwm[@]}" eval "$WORK/workbench" "${TRIALS[@]}" --look wild --no-controls
+    recipes/archive.sh "$WORK/workbench" results/wild/workbench
+}
+
+# Other encoders on a small set of wild PushT, and the default one without each of its losses.
+others() {
+    local data=$D/wild-pusht-small.h5
+    vlwm collect pusht --look wild "${SMALL[@]}" --demos "$DEMOS" --episodes 1140 --out "$data"
+    trials pusht
+    for encoder in ${ENCODERS:-conv backbone}; do
+        local size=64
+        if [ "$encoder" = backbone ]; then size=70; fi
+        vlwm train "$data" --out "$WORK/wild-$encoder" --encoder "$encoder" --image-size $size --steps 1200
+        vlwm eval "$WORK/wild-$encoder" "${TRIALS[@]}" --look wild --no-controls --trials 200 --offsets 25 50
+        recipes/archive.sh "$WORK/wild-$encoder" "results/wild/pusht-$encoder"
+    done
 }
 
 step=$1
