@@ -14,7 +14,7 @@ from simulated_robot import HEIGHT, JOINTS, WIDTH, GantryConfig, pictures
 
 import vlwm
 
-FPS, SPEED, START, GOAL = 20, 3.0, np.array(GantryConfig().start), np.array([30.0, 25.0])
+FPS, SPEED, START, GOAL = 20, 3.0, np.array(GantryConfig().start), np.array([75.0, 40.0])
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def rollout(folder, *flags):
 def test_the_robot_goes_to_the_goal_in_safe_steps(folder):
     done, sent = rollout(folder)
     assert done.returncode == 0, done.stderr
-    assert np.linalg.norm(sent[-1] - GOAL) < 5  # from 51
+    assert np.linalg.norm(sent[-1] - GOAL) < 5  # from 65
     assert np.abs(np.diff([START, *sent], axis=0)).max() <= SPEED + 1e-4
 
 

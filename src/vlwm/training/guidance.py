@@ -21,6 +21,7 @@ _EXPECTILE = 0.8
 _BLOCK_DISCOUNT = 0.7  # only the first block is ever executed; later ones matter less
 _SIDE_WEIGHT = 0.05
 _VALIDATION_PAIRS = 2048
+_REIN_RANGE = 0.5, 4.0
 _UPTURN, _GAP = 1.02, 1.2  # a validation loss over its least, and over the training loss
 _REINED_DECAY, _REINED_PICTURE_NOISE, _REINED_STATE_NOISE = 0.5, 1.4, 0.6
 
@@ -65,7 +66,8 @@ class GuideStage(Stage):
         )
         now, learned = (torch.stack([x["prior"], x["distance"]]).cpu() for x in (losses, known))
         if self.optim.keep_best:
-            self.reins.add_(((now > _UPTURN * self.least) & (now > _GAP * learned)) / 2).clamp_(max=1)
+            overfits = (now > _UPTURN * self.least) & (now > _GAP * learned)
+            self.reins.copy_(torch.where(overfits, (2 * self.reins).clamp(*_REIN_RANGE), self.reins))
             self.least.copy_(self.least.minimum(now))
         return {f"validation_{name}": loss.item() for name, loss in losses.items()} | {
             "reins": self.reins.mean().item()
