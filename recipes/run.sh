@@ -2,7 +2,7 @@
 # The commands behind the bundled models and the scores in docs/results.md. Every step resumes.
 #
 # Usage, from the repository's root: DEMOS=pusht_cchi_v7_replay.zarr recipes/run.sh STEP [TASK ...]
-# Steps, in order: data, bundled, scores, robustness, ablations, solvers; wild_data, wild; workbench, others.
+# Steps, in order: data, bundled, scores, robustness, ablations, solvers; wild_data, wild; workbench, others, losses.
 # Delete a folder of results/ to measure it anew.
 set -euo pipefail
 WORK=${WORK:-runs/recipes}
@@ -113,7 +113,7 @@ workbench() {
     recipes/archive.sh "$WORK/workbench" results/wild/workbench
 }
 
-# Other encoders on a small set of wild PushT, and the default one without each of its losses.
+# Other encoders, on a small set of wild PushT.
 others() {
     local data=$D/wild-pusht-small.h5
     vlwm collect pusht --look wild "${SMALL[@]}" --demos "$DEMOS" --episodes 1140 --out "$data"
@@ -125,6 +125,10 @@ others() {
         vlwm eval "$WORK/wild-$encoder" "${TRIALS[@]}" --look wild --no-controls --trials 200 --offsets 25 50
         recipes/archive.sh "$WORK/wild-$encoder" "results/wild/pusht-$encoder"
     done
+}
+
+losses() {
+    python benchmarks/perception.py results/wild/losses.csv "$D/wild-pusht-small.h5" --perception-steps 1000
 }
 
 step=$1
