@@ -36,7 +36,7 @@ data() {
 bundled() {
     local train=(vlwm train --out "$WORK/$1" "${PAPER_SEARCH[@]}")
     case $1 in
-    tworoom) "${train[@]}" "$D/tworoom.h5" --perception-steps 2500 ;;
+    tworoom) "${train[@]}" "$D/tworoom.h5" --perception-steps 2500 --prior-width 128 --guide-ratio 0.7 ;;
     pusht)
         "${train[@]}" "$D"/{replays,replays-fast,scripted-fast}.h5 --perception-steps 6000 --latent-dim 12 \
             --width 128 --heads 2 --mlp-dim 384 --prior-depth 4 --prior-width 256 --distance-depth 3 --steps 7000 --guide-ratio 1

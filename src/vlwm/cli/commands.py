@@ -34,7 +34,8 @@ def demo(
     size, episodes = settings.get("image_size", get_preset(preset).model.image_size), 60 if preset == "smoke" else 4000
     data = vlwm.collect("tworoom", out / "tworoom.h5", episodes=episodes, image_size=size)
     if preset == "cpu" and not settings.keys() & {"encoder", "backbone"}:
-        settings.setdefault("perception_steps", 1500)  # one dot is soon found
+        settings.setdefault("perception_steps", 1500)  # one dot is soon learned
+        settings.setdefault("guide_ratio", 0.7)
     vlwm.train(data, out, preset, **settings)
     vlwm.drift(out, out=out)
     vlwm.imagine(out, decoder_steps=5 if preset == "smoke" else 600)

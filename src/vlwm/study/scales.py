@@ -87,7 +87,7 @@ def _cpu() -> Scale:
     rich = {"latent_dim": 64, "sigreg_weight": 0.05, "guide_ratio": 0.3}
     return Scale(
         "cpu",
-        _AS_WRITTEN | small,
+        _AS_WRITTEN | small | {"prior_width": 128, "caution": 4.0},
         {
             "tworoom": Recipe(
                 (_drawn("tworoom", 3000),),
