@@ -1,4 +1,5 @@
 import os
+import signal
 import tarfile
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from vlwm.model.world_model import WorldModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# A background job inherits an ignored SIGINT, and would hand that on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

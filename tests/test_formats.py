@@ -56,7 +56,7 @@ def test_every_lossless_format_gives_the_same_arrays_and_the_same_model(format, 
     assert_holds_the_episodes(converted)
     for dataset in (data, converted):
         np.testing.assert_array_equal(dataset.column("observation.state" if reading else "state"), flat()["state"])
-    model = vlwm.train(source, tmp_path / "run", "smoke", **SHORT, **reading)
+    model = vlwm.train(source, tmp_path / "run", "smoke", **SHORT, **reading, state="none")
     assert checkpoint.fingerprint(model) == trained_on_arrays
 
 
@@ -164,13 +164,9 @@ def test_a_robot_with_no_simulator_gets_everything_but_scores(lerobot, tmp_path,
     assert "use vlwm drift, probe or imagine" in capsys.readouterr().err
     for i, name in enumerate("ab"):
         Image.fromarray(EPISODES[0]["pixels"][i]).save(tmp_path / f"{name}.png")
+    shown = ["--observation", f"{tmp_path}/a.png", "--goal", f"{tmp_path}/b.png"]
     for planner in ("guided", "p3"):
-        assert (
-            main(
-                ["plan", run, "--observation", f"{tmp_path}/a.png", "--goal", f"{tmp_path}/b.png", "--planner", planner]
-            )
-            == 0
-        )
+        assert main(["plan", run, *shown, "--planner", planner, "--state", *map(str, EPISODES[0]["state"][0])]) == 0
         plan, recorded = np.array(json.loads(capsys.readouterr().out)), flat()["action"]
         assert (plan >= recorded.min(0)).all()
         assert (plan <= recorded.max(0)).all()

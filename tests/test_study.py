@@ -142,7 +142,7 @@ def test_a_collapsed_ablation_is_a_result(study, tmp_path, monkeypatch):
     folder = shutil.copytree(study, tmp_path / "study") / "tworoom/eq3-0"
     for name in ("outcomes.jsonl", "steps.jsonl"):
         (folder / name).unlink()
-    monkeypatch.setattr(run, "train", collapse)
+    monkeypatch.setattr(run, "fit", collapse)
     ablation = next(r for r in list_runs(get_scale("smoke"), ["tworoom"], PARTS) if r.variant == "eq3")
     run._carry_out(ablation, [], folder, "smoke", vlwm.config.Hardware())
     assert [row["failure"] for row in read_rows(folder / "steps.jsonl")] == ["The encoder has collapsed"]

@@ -12,8 +12,8 @@ from vlwm.model.world_model import WorldModel
 from vlwm.training.latents import LatentTable
 
 _PAIRS, _FRAMES = 20_000, 768
-_MARGINS = torch.tensor([1.4, 2.0, 1.5, 2.0, 2.0])  # for each fault, over the worst of validation frames
-_MOST_LAYOUT_MARGIN, _REACHED_BLOCKS = 0.25, 0.15
+_MARGINS = torch.tensor([1.2, 2.0, 1.6, 2.0, 2.3])  # for each fault, over validation frames' 99th percentile
+_REACHED_BLOCKS = 0.15
 
 
 def affordable(model: WorldModel, count: int) -> int:
@@ -123,9 +123,8 @@ def _fit_familiarity(model: WorldModel, train: Segments, validation: Segments) -
         own = encoded(others)
         # What the encoder makes of a changed picture is not forgiven: a latent that strays cannot be planned from.
         pairs = ((frames, latents), (others, own), (_disturbed(others, rng), own))
-        worst = torch.stack([check.measures(*pair).cpu().quantile(0.998, dim=0) for pair in pairs]).amax(0)
+        worst = torch.stack([check.measures(*pair).cpu().quantile(0.99, dim=0) for pair in pairs]).amax(0)
         check.limits.copy_(_MARGINS * worst)
-        check.limits[0].clamp_(max=worst[0] + _MOST_LAYOUT_MARGIN)
         moves.append(later - latents)
         flickers.append(encoded(_noisy(others, 2, rng)) - own)
     pace, flicker = (torch.cat(parts, 1).norm(dim=1).cpu() for parts in (moves, flickers))
