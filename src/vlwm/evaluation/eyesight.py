@@ -17,7 +17,7 @@ from vlwm.training.calibration import affordable
 
 _STRETCHES, _PAIRS, _RIVALS, _BLOCKS = 400, 3000, 7, 2
 _SIDE, _CELLS, _NOISE_LEVELS = 48, 8, 16
-_TELLS, _FOLLOWS = (0.3, 0.5), (0.08, 0.15)  # below the first is bad, and below the second doubtful
+_TELLS, _FOLLOWS = (0.3, 0.5), (0.04, 0.1)  # below the first is bad, and below the second doubtful
 _SHOWN, _TILE = 6, 160
 _COLOURS = ("#e6194b", "#3cb44b", "#ffe119", "#4363d8", "#f58231", "#911eb4", "#42d4f4", "#f032e6")
 
