@@ -128,7 +128,7 @@ others() {
 }
 
 losses() {
-    python benchmarks/perception.py results/wild/losses.csv "$D/wild-pusht-small.h5" --perception-steps 1000
+    python benchmarks/perception.py results/wild/losses.csv "$D/wild-pusht-small.h5" --perception-steps 1200
 }
 
 step=$1

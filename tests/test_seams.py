@@ -52,6 +52,10 @@ def test_every_solver_lowers_a_cost_of_the_users(model, images, planner, solver)
     assert plans[0][:, 0].mean() > plans[1][:, 0].mean() + 0.5
 
 
+def test_only_cem_needs_as_many_candidates_as_elites(model):
+    assert Agent(model, "p1", solver="gradient", candidates=2).planner.label == "p1-k5-solver=gradient-candidates=2"
+
+
 def test_a_solver_of_the_users_decides_the_plan(model, images):
     plan = Agent(model, "p1", solver=lambda objective, start, noise, bounds: start).plan(*images)
     np.testing.assert_allclose(plan, model.action_mean.expand(25, -1), atol=1e-6)

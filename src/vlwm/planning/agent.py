@@ -89,6 +89,8 @@ class Agent:
         )
         idle = ", ".join(sorted(search.keys() - settings_read(self.model, name, solver)))
         require(not idle, f"Planner {name} has no setting {idle} here; name another planner or solver.")
+        if solver not in (None, "cem"):
+            search["elites"] = 2  # unread, but it must fit any number of candidates
         running = AgentConfig(precision=precision, cuda_graphs=cuda_graphs)
         quick = self.model.specialised(resolve_dtype(running.precision, self.model.device))
         self.planner = PLANNERS[name](quick, Search(name, quick.config.updated(**search), solver, cost, cuda_graphs))

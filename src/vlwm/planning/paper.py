@@ -44,7 +44,8 @@ class PaperPlanner(Planner):
             np.prod(self.noise_shape) <= _MAX_NOISE_FLOATS,
             f"iterations × candidates × horizon × block size is over the limit of {_MAX_NOISE_FLOATS:,}.",
         )
-        self.label = f"{name}-k{self.longest}{search.suffix}{config.changes_from(model.config.plan, _SHOWN_AS_K)}"
+        unshown = _SHOWN_AS_K | (config.flat().keys() - self.reads(search))
+        self.label = f"{name}-k{self.longest}{search.suffix}{config.changes_from(model.config.plan, unshown)}"
 
     @staticmethod
     def reads(search: Search) -> set[str]:
