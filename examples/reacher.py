@@ -32,7 +32,7 @@ def main(folder="runs/reacher", episodes=1000, preset="cpu", steps=1500, trials=
     data = vlwm.collect(Reacher, f"{folder}/data.h5", episodes=episodes, image_size=64)
     # The arm is quick and has momentum: blocks are short, and the planner sees three frames to tell its velocity.
     search = {"horizon": 3, "replan_every": 1, "context": 3}
-    vlwm.train(data, folder, preset, steps=steps, frameskip=1, history=3, segment_frames=8, guide_ratio=0.0, **search)
+    vlwm.train(data, folder, preset, encoder="parts", steps=steps, frameskip=1, history=3, guide_ratio=0.0, **search)
     return vlwm.evaluate(folder, task=Reacher, offsets=[25], trials=trials, unsolved=True)
 
 
