@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from vlwm.config import RunConfig
-from vlwm.errors import require
+from vlwm.errors import VlwmError, require
 from vlwm.model.encoders import encoder_class
 from vlwm.model.encoders.base import Encoder
 from vlwm.model.familiarity import Familiarity
@@ -113,6 +113,11 @@ class WorldModel(nn.Module):
             "This LeWM checkpoint does not hold the scale of its actions. Give the dataset that it was trained on: "
             "--data PATH, or vlwm.load(name, data=PATH).",
         )
+
+    def require_guide(self) -> Guide:
+        if self.guide is None:
+            raise VlwmError("This model has no guide; use planner p1, or train with --guide-ratio above 0.")
+        return self.guide
 
     def to_blocks(self, actions: Tensor) -> Tensor:
         """(..., K * frameskip, A) in the task's units to normalised blocks (..., K, frameskip * A)."""

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from vlwm.errors import VlwmError, require
+from vlwm.errors import require
 from vlwm.model.guide import gap_to
 from vlwm.model.world_model import WorldModel
 
@@ -33,9 +33,7 @@ class StepsCost:
     """The guide's estimate of the blocks from the last latent to the goal."""
 
     def __init__(self, model: WorldModel) -> None:
-        if model.guide is None:
-            raise VlwmError("This model has no guide; use planner p1, or train with --guide-ratio above 0.")
-        self.guide = model.guide
+        self.guide = model.require_guide()
 
     def __call__(self, latents: Tensor, goals: Tensor, actions: Tensor) -> Tensor:
         ends, goals = latents[:, :, -1], goals[:, None]

@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from vlwm.errors import VlwmError
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import WorldModel, even_chunks
 from vlwm.planning.planner import Planner, Search
@@ -22,9 +21,7 @@ class GuidedPlanner(Planner):
 
     def __init__(self, model: WorldModel, search: Search) -> None:
         super().__init__(model, search)
-        if model.guide is None:
-            raise VlwmError("This model has no guide; use planner p1, or train with --guide-ratio above 0.")
-        self.guide, self.config = model.guide, search.config.guided
+        self.guide, self.config = model.require_guide(), search.config.guided
         self.solver = get_solver(search.solver or "cem", max(1, self.config.samples // _SAMPLES_PER_ELITE))
         self.chunks = even_chunks(self.guide.lookahead, min(self.config.jump, model.config.model.longest_jump))
         self.label = f"guided{search.suffix}{self.config.changes_from(model.config.guided)}"
