@@ -57,6 +57,11 @@ def model(run_folder):
     return vlwm.load(run_folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def seeded_torch():
     torch.manual_seed(0)

@@ -13,7 +13,7 @@ import vlwm
 from vlwm.cli import main
 from vlwm.config import presets
 from vlwm.runtime.files import read_json
-from vlwm.runtime.images import read_image
+from vlwm.runtime.pictures import read_image
 
 
 def test_demo_runs_end_to_end_and_again(tmp_path, capsys):

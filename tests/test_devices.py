@@ -23,7 +23,7 @@ from vlwm.model.encoders import encoder_class
 from vlwm.model.linear import Linear, onednn_works, pack_for_inference
 from vlwm.model.predictor import Context
 from vlwm.model.sizes import least_training_bytes
-from vlwm.planning.cuda_graph import GraphCache
+from vlwm.planning.graphs.cuda import CudaGraphs
 from vlwm.runtime import distributed
 from vlwm.runtime.devices import resolve_device
 from vlwm.tasks import get_task
@@ -104,7 +104,7 @@ def test_all_work_stays_on_a_strict_device(tmp_path):
 def test_a_graph_is_captured_and_replayed_on_its_tensors_device(monkeypatch):
     cuda, x = MagicMock(), torch.ones(2)
     monkeypatch.setattr(torch, "cuda", cuda)
-    cache = GraphCache(True)
+    cache = CudaGraphs(True)
     cache.call("key", torch.neg, x)
     calls = [call[0] for call in cuda.mock_calls]
     assert cuda.mock_calls[0].args == (x.device,)

@@ -12,6 +12,7 @@ import torch
 from conftest import untrained
 from hypothesis import example, given
 from hypothesis import strategies as st
+from test_graphs import assert_replays_as_plain
 
 import vlwm
 from vlwm.cli import main
@@ -146,3 +147,9 @@ def test_the_graphs_resize_is_the_models_to_the_last_level(height, width, size):
     assert torch.equal(resize_any(frame, size), resized)
     means = area_weights(height, size) @ frame.float().permute(2, 0, 1) @ area_weights(width, size).T
     assert (resized.permute(2, 0, 1) - means).abs().max() <= 0.501
+
+
+def test_a_robots_lone_plan_is_replayed_and_is_the_plain_one(folder):
+    places = np.random.default_rng(0).uniform(10, 90, (4, 2, 2))
+    requests = [(pictures(place, 20), pictures(goal, 20), place, 7) for place, goal in places]
+    assert_replays_as_plain(folder / "run", requests, max_step=(MAX_STEP,))

@@ -35,7 +35,7 @@ from vlwm.config import DataConfig
 from vlwm.data.dataset import Dataset
 from vlwm.data.screening import recording_fault
 from vlwm.data.split import episode_keys, make_split
-from vlwm.runtime.images import read_image
+from vlwm.runtime.pictures import read_image
 
 LAST = np.isin(np.arange(ENDS[-1]), ENDS - 1)
 

@@ -1,5 +1,7 @@
 """The command line: parse, call, and turn a user's mistake into a short message."""
 
+import atexit
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +20,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # torch's many objects are no garbage, and searching them takes a fifth of a short command
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     name, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
         print(_overview())

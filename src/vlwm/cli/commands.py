@@ -4,14 +4,14 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any, Literal, Unpack
+from typing import Annotated, Literal, Unpack
 
 from tyro.conf import Positional, arg
 
 import vlwm
 from vlwm.config import keywords
 from vlwm.config.presets import PresetName, get_preset
-from vlwm.errors import printable, require
+from vlwm.errors import printable
 
 Model = Annotated[Positional[str], arg(metavar="MODEL", help="A run or model folder, a bundled name or a hub id.")]
 Data = Annotated[str | None, arg(metavar="DATA", help="Episodes to use; by default a run's own, or else fresh ones.")]
@@ -121,26 +121,13 @@ def plan(
         steps: Actions to print; by default those to take before planning again.
         planner: p1, p2, p3 or guided; by default the best that the model supports.
     """
+    from vlwm.deploy.first_plan import first_plan
     from vlwm.runtime.console import note
 
-    search: dict[str, Any] = dict(settings)
-    agent = vlwm.Agent(vlwm.load(model, search.pop("device", "auto"), data), planner, solver=solver, **search)
-    frames = (_images(files, agent.model.robot.cameras) for files in (observation, goal))
-    actions, status = agent.plan(next(frames), next(frames), state or None, steps), agent.status  # type: ignore[arg-type]
-    assert status
-    note("The goal is reached." if status.reached else f"The goal is about {status.steps_to_goal:.0f} steps away.")
+    options = {"steps": steps, "planner": planner, "solver": solver, "data": data, **settings}
+    actions, steps_to_goal, reached = first_plan(model, observation, goal, state, options)
+    note("The goal is reached." if reached else f"The goal is about {steps_to_goal:.0f} steps away.")
     print(json.dumps(actions.tolist()))
-
-
-def _images(files: tuple[str, ...], cameras: tuple[str, ...]) -> dict[str, Any]:
-    from vlwm.runtime.images import read_image
-
-    require(len(files) == len(cameras), f"Give {len(cameras)} image(s), for: {', '.join(cameras) or 'the camera'}.")
-    named = [
-        (camera, file) if Path(file).exists() or "=" not in file else file.split("=", 1)
-        for camera, file in zip(cameras, files, strict=True)
-    ]
-    return {camera: read_image(Path(file).expanduser()) for camera, file in named}
 
 
 def score(model: Model, data: Data = None, out: Results = None, **settings: Unpack[keywords.Scoring]) -> None:

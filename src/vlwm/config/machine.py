@@ -15,7 +15,7 @@ class Device(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic(Settings):
-    precision: Precision = setting("auto", "auto takes bfloat16 where the hardware is fast at it.")
+    precision: Precision = setting("auto", "auto takes bfloat16 where the hardware and the model gain by it.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,7 +51,6 @@ class PlanConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.elites <= self.candidates, f"elites is {self.elites}; choose 2 to {self.candidates}.")
         require(
             self.replan_every <= self.horizon,
             f"replan_every is {self.replan_every}; a plan has only {self.horizon} blocks.",

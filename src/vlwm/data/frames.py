@@ -15,7 +15,8 @@ from PIL import Image
 
 from vlwm.data.columns import DAMAGE, Column, first_line
 from vlwm.data.levels import as_levels, scale_of
-from vlwm.runtime.images import as_displayed, resize
+from vlwm.runtime.images import resize
+from vlwm.runtime.pictures import as_displayed
 
 MAX_FRAME_SIDE = 4096
 PICTURE_FORMATS = ["JPEG", "PNG", "WEBP", "BMP"]

@@ -22,6 +22,7 @@ from vlwm.planning.guided import GuidedPlanner
 from vlwm.planning.sight import ASPECT_TOLERANCE, progress, see
 from vlwm.runtime.files import require_ours, write_bytes
 from vlwm.runtime.images import resize_any
+from vlwm.runtime.onnx_sessions import Session
 
 OUTPUTS = ("actions", "steps_to_goal", "reached", "familiar")
 _PRODUCER, _OPSET = "vlwm export", 20
@@ -35,7 +36,6 @@ def export(model: ModelLike, out: str | os.PathLike[str], **settings: Unpack[key
     require_ours(out, _PRODUCER, "model that vlwm exported")
     require(loaded.guide, "Only a model with a guide can be exported; train with --guide-ratio above 0.")
     optional_import("onnxscript", "onnx")
-    runtime = optional_import("onnxruntime", "onnx")
     search: dict[str, Any] = dict(settings)
     policy = Policy(Agent(copy.deepcopy(loaded).cpu(), "guided", precision="float32", **search))
     graph = _traced(policy)
@@ -43,7 +43,7 @@ def export(model: ModelLike, out: str | os.PathLike[str], **settings: Unpack[key
     for key, value in policy.metadata(checkpoint.fingerprint(loaded)).items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     content = graph.SerializeToString()
-    runtime.InferenceSession(content, providers=["CPUExecutionProvider"])  # so that it fails here, not on the robot
+    Session(content)  # so that it fails here, not on the robot
     out.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(out, content)
     return out

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 Rows = tuple[int, int] | None
 
@@ -15,7 +16,7 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor, rows: Rows = None, *, gelu: bool = False) -> Tensor:
         """Only the outputs in the range `rows`, if given; then a GELU, if asked."""
-        if self._packed is None or x.numel() == 0 or x.requires_grad or torch.compiler.is_exporting():
+        if self._packed is None or x.numel() == 0 or x.requires_grad or is_in_torch_dispatch_mode():  # a tracer's
             output = F.linear(x, *self._weights(rows))
             return F.gelu(output) if gelu else output
         if rows not in self._packed:

@@ -4,6 +4,7 @@ import copy
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, Unpack
 
@@ -19,16 +20,18 @@ from vlwm.model.observation import Array, Frames, Observation
 from vlwm.model.predictor import Context
 from vlwm.model.world_model import ModelLike, WorldModel, even_chunks
 from vlwm.planning.costs import Cost
+from vlwm.planning.graphs.cpu import CpuGraphs
 from vlwm.planning.guided import GuidedPlanner
 from vlwm.planning.limits import Limits
 from vlwm.planning.paper import PaperPlanner
 from vlwm.planning.planner import Planner, Search
-from vlwm.planning.sight import Sight, Status, complaint, prepared, progress, see
+from vlwm.planning.sight import Sight, Status, checked_images, complaint, prepared, progress, see
 from vlwm.planning.solvers.base import Solver
 from vlwm.runtime.devices import resolve_dtype
 
 PLANNERS: dict[str, type[Planner]] = {**dict.fromkeys(("p1", "p2", "p3"), PaperPlanner), "guided": GuidedPlanner}
 MAX_STEPS = 10_000
+_SMALL_MODEL = 4_000_000  # weights; below it, a lone plan's time goes to starting operations, not to arithmetic
 _FLICKER_LEVELS = 3  # a live goal that changes by less is the same goal
 
 
@@ -46,7 +49,7 @@ def settings_read(model: WorldModel, planner: str, solver: str | Solver | None) 
 class _Goal:
     frames: list[Tensor]
     sight: Sight
-    given: list[Tensor]
+    given: list[np.ndarray]
     """The images last given for it, which spare the next call all work if they are unchanged."""
 
 
@@ -89,11 +92,13 @@ class Agent:
         )
         idle = ", ".join(sorted(search.keys() - settings_read(self.model, name, solver)))
         require(not idle, f"Planner {name} has no setting {idle} here; name another planner or solver.")
-        if solver not in (None, "cem"):
-            search["elites"] = 2  # unread, but it must fit any number of candidates
         running = AgentConfig(precision=precision, cuda_graphs=cuda_graphs)
-        quick = self.model.specialised(resolve_dtype(running.precision, self.model.device))
-        self.planner = PLANNERS[name](quick, Search(name, quick.config.updated(**search), solver, cost, cuda_graphs))
+        small = self.model.device.type == "cpu" and sum(map(torch.numel, self.model.parameters())) < _SMALL_MODEL
+        ours = type(self.model.encoder).__module__.startswith("vlwm.")  # a user's may compute outside torch, unseen
+        replays = small and ours and name == "guided" and running.precision != "bfloat16"
+        quick = self.model.specialised(torch.float32 if replays else resolve_dtype(precision, self.model.device))
+        config, self.graphs = quick.config.updated(**search), CpuGraphs(replays)
+        self.planner = PLANNERS[name](quick, Search(name, config, solver, cost, cuda_graphs, replays))
         self.limits = Limits(quick, self.safety)
         self._thread: ThreadPoolExecutor | None = None
         self._pending: Future[_Plan] | None = None
@@ -161,11 +166,10 @@ class Agent:
     def _take_goal(self, goal: Frames) -> bool:
         """Whether it is a new one."""
         model, old, observation = self.planner.model, self._goal, Observation.of(goal)
-        given = model.by_camera(observation)
-        if old and all(map(torch.equal, given, old.given)):
+        given = [images.cpu().numpy() for images in model.by_camera(observation)]
+        if old and all(map(np.array_equal, given, old.given)):  # ten times as quick as torch's
             return False
-        frames, given = prepared(model, observation), [images.clone() for images in given]
-        sight = see(model, frames, None)
+        (sight, frames), given = self._see(observation, None), [images.copy() for images in given]
         if old and sight.latents.shape == old.sight.latents.shape and torch.equal(sight.faults, old.sight.faults):
             levels = max((a.float() - b).abs().max() for a, b in zip(frames, old.frames, strict=True))
             moved = (sight.latents - old.sight.latents).norm(dim=1).max()
@@ -176,6 +180,18 @@ class Agent:
         self.planner.reset(self.seed)
         return True
 
+    def _see(self, observation: Observation, state: Tensor | None) -> tuple[Sight, list[Tensor]]:
+        """Also returns the frames at the model's size."""
+        model = self.planner.model
+
+        def look(*inputs: Tensor) -> tuple[Tensor, ...]:
+            frames = prepared(model, inputs[: len(model.encoders)])
+            return *see(model, frames, None if state is None else inputs[-1]), *frames
+
+        inputs = checked_images(model, observation) + ([] if state is None else [state])
+        latents, faults, *frames = self.graphs.call("see", look, *inputs)
+        return Sight(latents, faults), frames
+
     def _plan(self, observation: Observation, last: Tensor | None, steps: int | None, steps_left: int | None) -> _Plan:
         model, shape = self.planner.model, observation.batch_shape
         assert self._goal
@@ -183,7 +199,7 @@ class Agent:
         if model.joints:
             need = f"This model reads the robot's state: give its {model.robot.state_dim} numbers as state."
             require(state is not None and state.isfinite().all(), need)
-        now = see(model, prepared(model, observation), state)
+        now, _ = self._see(observation, state)
         require(
             len(goal.latents) in (1, len(now.latents)),
             f"Got a batch of {shape} frames and {len(goal.latents)} goals; give one goal, or one each.",
@@ -197,7 +213,7 @@ class Agent:
             goal.latents.expand(len(now.latents), -1),
             now.familiar & goal.familiar,
         )
-        remaining, reached = progress(model, now.latents, goals)
+        remaining, reached = self.graphs.call("progress", partial(progress, model), now.latents, goals)
         status = Status(
             *(x.reshape(shape).cpu().numpy() if shape else x.item() for x in (remaining, reached & familiar, familiar))
         )
@@ -207,8 +223,14 @@ class Agent:
         actions = model.to_actions(self._blocks(now.latents, goals, steps, steps_left))[:, :steps]
         require(actions.isfinite().all(), "The search gave actions that are not finite; check the cost and the solver.")
         last = torch.full_like(actions[:, 0], torch.nan) if last is None else last
-        start = self.limits.start(now.latents, state, last)
-        return _Plan(self.limits.safe(actions, start, reached, familiar, self.planner.bounded), status)
+        inputs = actions, now.latents, last, reached, familiar, *([] if state is None else [state])
+        return _Plan(self.graphs.call("limit", self._limited, *inputs), status)
+
+    def _limited(
+        self, actions: Tensor, latents: Tensor, last: Tensor, reached: Tensor, familiar: Tensor, *state: Tensor
+    ) -> Tensor:
+        start = self.limits.start(latents, state[0] if state else None, last)
+        return self.limits.safe(actions, start, reached, familiar, self.planner.bounded)
 
     def _blocks(self, latents: Tensor, goals: Tensor, steps: int | None, steps_left: int | None) -> Tensor:
         """Past the end of one plan, the next starts from where the model predicts that it leads."""
@@ -216,11 +238,15 @@ class Agent:
         blocks = planner.plan(latents, goals, steps_left)
         if steps is None and self.background:  # all of it, in case the next is late
             return blocks
-        plans, jumps = [blocks[:, : planner.executed]], even_chunks(planner.executed, model.config.model.longest_jump)
+        plans = [blocks[:, : planner.executed]]
         while (done := len(plans) * planner.executed * model.frameskip) < (steps or 0):
-            latents = model.predictor.rollout(Context(latents[:, None]), jumps)(plans[-1][:, None])[:, 0, -1]
+            latents = self.graphs.call("advance", self._advanced, latents, plans[-1])
             plans.append(planner.plan(latents, goals, steps_left and steps_left - done)[:, : planner.executed])
         return torch.cat(plans, 1)
+
+    def _advanced(self, latents: Tensor, blocks: Tensor) -> Tensor:
+        jumps = even_chunks(blocks.shape[1], self.model.config.model.longest_jump)
+        return self.planner.predictor.rollout(Context(latents[:, None]), jumps)(blocks[:, None])[:, 0, -1]
 
     def _next_in_background(self, frame: Frames | Observation | None, goal: Frames, state: Array | None) -> Tensor:
         """A plan that arrives late is joined where it has got to. If none is left, the robot holds still."""

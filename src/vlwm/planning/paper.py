@@ -14,6 +14,7 @@ from vlwm.planning.costs import LatentCost, StepsCost
 from vlwm.planning.planner import Planner, Search
 from vlwm.planning.schedules import sample_chunks
 from vlwm.planning.solvers import get_solver
+from vlwm.planning.solvers.cem import CEM
 
 _MAX_NOISE_FLOATS = 1 << 28
 _SHOWN_AS_K = {"chunk", "max_chunk"}
@@ -26,6 +27,8 @@ class PaperPlanner(Planner):
         super().__init__(model, search)
         name, config = search.planner, search.config.plan
         self.solver = get_solver(search.solver or "cem", config.elites)
+        if isinstance(self.solver, CEM):
+            self.solver.require_enough(config.candidates)
         if not config.bounded:
             self.bounds = self.bounds[0] - torch.inf, self.bounds[1] + torch.inf
         self.name, self.config, self.bounded = name, config, config.bounded

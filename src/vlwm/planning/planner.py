@@ -9,7 +9,8 @@ from vlwm.config import RunConfig
 from vlwm.errors import require
 from vlwm.model.world_model import WorldModel
 from vlwm.planning.costs import Cost, get_cost
-from vlwm.planning.cuda_graph import GraphCache
+from vlwm.planning.graphs.cpu import CpuGraphs
+from vlwm.planning.graphs.cuda import CudaGraphs
 from vlwm.planning.solvers.base import Solver
 
 # Activations of one pass: a CPU is quickest while they stay in cache, a GPU once it is full.
@@ -25,6 +26,7 @@ class Search:
     solver: str | Solver | None = None
     cost: str | Cost | None = None
     cuda_graphs: bool = False
+    cpu_graphs: bool = False
 
     @property
     def suffix(self) -> str:
@@ -44,7 +46,10 @@ class Planner(ABC):
     def __init__(self, model: WorldModel, search: Search) -> None:
         self.model, self.predictor, self.bounds = model, model.predictor, model.block_bounds()
         self.cost = get_cost(search.cost or self.own_cost, model)
-        self.graphs = GraphCache(search.cuda_graphs and model.device.type == "cuda")
+        self.graphs: CpuGraphs | CudaGraphs = CudaGraphs(search.cuda_graphs and model.device.type == "cuda")
+        # A user's own cost or solver may change between plans, as with a moving obstacle.
+        if search.cpu_graphs and not callable(search.cost) and not callable(search.solver):
+            self.graphs = CpuGraphs(True)
 
     @staticmethod
     @abstractmethod

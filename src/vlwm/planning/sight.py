@@ -1,5 +1,6 @@
 """What an agent makes of an observation: its latent, and whether to trust it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,8 +38,8 @@ class Sight(NamedTuple):
         return ~self.faults.any(1)
 
 
-def prepared(model: WorldModel, observation: Observation) -> list[Tensor]:
-    """Each camera's frames at the model's size. Another shape than the data's would be squeezed, so it is refused."""
+def checked_images(model: WorldModel, observation: Observation) -> list[Tensor]:
+    """Each camera's frames. Another shape than the data's would be squeezed, so it is refused."""
     images = model.by_camera(observation)
     for camera, frames, aspects in zip(model.robot.cameras, images, model.robot.aspects, strict=False):
         height, width = frames.shape[1:3]
@@ -47,6 +48,10 @@ def prepared(model: WorldModel, observation: Observation) -> list[Tensor]:
             f"The image is {width} × {height} px, but the training frames of {camera} were {aspects[0]:.3g} times as "
             "wide as high. Set the camera as it was then, or crop the image to the same view.",
         )
+    return images
+
+
+def prepared(model: WorldModel, images: Sequence[Tensor]) -> list[Tensor]:
     return [encoder.prepared(frames.to(model.device)) for encoder, frames in zip(model.encoders, images, strict=True)]
 
 

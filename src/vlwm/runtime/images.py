@@ -1,17 +1,12 @@
-"""Reading pictures, and the one resize that models, caches and renderers agree on."""
+"""The one resize that models, caches and renderers agree on."""
 
 import math
 from functools import lru_cache
-from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
-from vlwm.errors import VlwmError, require
-
-_PIXELS_PER_PASS = 1 << 19  # keeps the float copy of large frames in cache
+_PIXELS_PER_PASS = {"cpu": 1 << 17}  # keeps the float copy of large frames in cache
 
 
 @lru_cache(maxsize=32)
@@ -54,36 +49,10 @@ def resize(frames: Tensor, size: int) -> Tensor:
     if (height, width) == (size, size):
         return frames
     rows, columns, area = _period(height, width, size, frames.device)
-    resized = frames.new_empty(count, size, size, 3)
-    step = max(1, _PIXELS_PER_PASS // (height * width)) if frames.is_cpu else 256
+    bands, resized = frames.reshape(-1, rows.shape[1], 3 * width), []
+    step = max(1, _PIXELS_PER_PASS.get(frames.device.type, 1 << 26) // (rows.shape[1] * width))
     with torch.autocast(frames.device.type, enabled=False):
-        for source, target in zip(frames.split(step), resized.split(step), strict=True):
-            short = rows @ source.float().reshape(-1, rows.shape[1], 3 * width)
-            target.copy_(
-                (short.view(-1, columns.shape[1]).to(columns) @ columns.T).div_(area).round_().view(target.shape)
-            )
-    return resized
-
-
-def as_displayed(image: Image.Image) -> np.ndarray:
-    """RGB and uint8, with any transparency over white."""
-    if image.mode[0] in "IF":  # Pillow would clip these levels, not scale them
-        levels = np.asarray(image)
-        low, high = levels.min(), levels.max()
-        tops = (1, 255) if image.mode == "F" else (255, 65535) if image.mode == "I" else (65535,)
-        # Levels far below the top are depth, or a sensor's 10 or 12 bits.
-        top = next((t for t in tops if -0.02 * t <= low and high <= 1.02 * t and (t == 1 or not 0 < high < t / 8)), 0)
-        require(top, f"its levels span {low:g} to {high:g}, which is no picture's scale; save it in 8 bits")
-        image = Image.fromarray((levels * (255 / top)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def read_image(path: Path) -> np.ndarray:
-    """A picture file as it is displayed, and upright."""
-    try:
-        with Image.open(Path(path).expanduser()) as file:
-            return as_displayed(ImageOps.exif_transpose(file)).copy()
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise VlwmError(f"Cannot read the image {path}: {error}") from None
+        for part in bands.split(step):
+            short = (rows @ part.float()).reshape(-1, columns.shape[1])
+            resized.append((short.to(columns) @ columns.T).div_(area).round_().byte())
+    return torch.cat(resized).view(count, size, size, 3)

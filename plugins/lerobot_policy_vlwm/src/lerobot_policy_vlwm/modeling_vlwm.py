@@ -16,8 +16,8 @@ from torch import Tensor
 import vlwm
 from lerobot_policy_vlwm.configuration_vlwm import NOT_TRAINED_HERE, VlwmConfig
 from vlwm.errors import require
-from vlwm.planning.sight import complaint, prepared, see
-from vlwm.runtime.images import read_image
+from vlwm.planning.sight import checked_images, complaint, prepared, see
+from vlwm.runtime.pictures import read_image
 
 logger = logging.getLogger(__name__)
 _RATE_TOLERANCE = 0.03
@@ -41,7 +41,7 @@ class VlwmPolicy(PreTrainedPolicy):
         self.goal = {
             name: read_image(Path(file).expanduser()) for name, file in (config.goals or {"": config.goal}).items()
         }
-        sight = see(model, prepared(model, vlwm.Observation.of(self.goal)), None)
+        sight = see(model, prepared(model, checked_images(model, vlwm.Observation.of(self.goal))), None)
         if config.unfamiliar != "act" and not sight.familiar.all():
             raise vlwm.Unfamiliar(complaint(model, "goal", sight))
         limits = {name: tuple(getattr(config, name)) for name in ("low", "high", "max_step")}

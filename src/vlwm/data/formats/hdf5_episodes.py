@@ -19,7 +19,7 @@ from vlwm.data.formats.episodes import join, numbered
 from vlwm.data.frames import PICTURE_FORMATS
 from vlwm.data.source import Source, rate
 from vlwm.runtime.files import require_content
-from vlwm.runtime.images import as_displayed
+from vlwm.runtime.pictures import as_displayed
 
 _ALOHA_STATE = "observations/qpos"
 _PICTURE_HEADS = (b"\xff\xd8\xff", b"\x89PNG")

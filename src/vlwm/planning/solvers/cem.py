@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from vlwm.errors import require
 from vlwm.planning.solvers.base import Bounds, Objective, cheapest, sampled
 
 
@@ -13,6 +14,9 @@ class CEM:
     """Refit a Gaussian to the `elites` cheapest candidates, again and again, and return its mean."""
 
     elites: int
+
+    def require_enough(self, candidates: int) -> None:
+        require(self.elites <= candidates, f"elites is {self.elites}; choose 2 to {candidates}.")
 
     def __call__(self, objective: Objective, start: Tensor, noise: Tensor, bounds: Bounds) -> Tensor:
         mean, std = start[:, None], torch.ones_like(start[:, None])

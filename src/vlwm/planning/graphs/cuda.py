@@ -10,7 +10,7 @@ from torch import Tensor
 _MOST_GRAPHS = 32
 
 
-class GraphCache:
+class CudaGraphs:
     """Calls functions of tensors. If `enabled`, each is captured once for its key and shapes, then replayed."""
 
     def __init__(self, enabled: bool) -> None:
