@@ -46,7 +46,9 @@ def make_recordings(folder, sizes):
             (root / part).mkdir(parents=True)
         for number in range(size):
             # A little noise keeps the copies from being taken for one episode.
-            columns = {k: list(np.float32(v + rng.normal(0, 0.01, v.shape))) for k, v in taken[number % DISTINCT].items()}
+            columns = {
+                k: list(np.float32(v + rng.normal(0, 0.01, v.shape))) for k, v in taken[number % DISTINCT].items()
+            }
             columns |= {"timestamp": np.float32(np.arange(ROWS) / FPS), "episode_index": [number] * ROWS}
             pq.write_table(pa.table(columns), root / PATHS["data_path"].format(episode_index=number))
             for camera in CAMERAS:

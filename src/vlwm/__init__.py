@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from vlwm.errors import Unfamiliar, VlwmError
+from vlwm.runtime import threads  # noqa: F401 - it watches the machine's load from here on
 
 if TYPE_CHECKING:
     from vlwm.datasets.collection import collect as collect

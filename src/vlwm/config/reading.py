@@ -1,5 +1,6 @@
 """How a dataset is read."""
 
+import re
 from dataclasses import dataclass
 
 from vlwm.config.settings import Settings, setting
@@ -22,3 +23,8 @@ class ReadConfig(Settings):
         super().__post_init__()
         for name in ("camera", "action_column", "state"):  # an empty name leaves the choice open
             object.__setattr__(self, name, tuple(filter(None, getattr(self, name))))
+
+
+def short_name(camera: str) -> str:
+    """Formats name one camera in different ways: observation.images.top, observations/images/top."""
+    return re.split("[./]", camera)[-1]

@@ -1,12 +1,12 @@
 """Several datasets as one robot's: the same cameras, joints and rate, in the same order."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from vlwm.config.reading import short_name
 from vlwm.data.columns import listing
 from vlwm.data.dataset import Dataset
 from vlwm.errors import require
@@ -61,8 +61,7 @@ def arranged(
         data = replace(data, state=ordered("state", data.state, data.state_names, state), state_names=state)
     if len(cameras) == 1 == len(data.cameras) or not data.views:
         return data
-    # Formats name one camera in different ways: observation.images.top, observations/images/top.
-    ends = [name if name in data.cameras else re.split("[./]", name)[-1] for name in cameras]
+    ends = [name if name in data.cameras else short_name(name) for name in cameras]
     return data.view(*ends)
 
 

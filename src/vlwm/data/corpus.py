@@ -1,6 +1,9 @@
 """Several datasets as one table of rows, and the segments that training samples from it."""
 
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -44,13 +47,25 @@ class Corpus:
         self.lengths = np.concatenate([dataset.lengths for dataset in datasets])
         self.keys = np.concatenate([episode_keys(dataset) for dataset in datasets])
         self.strides = np.concatenate([np.full(len(cache.dataset), cache.stride) for cache in self.caches[0]])
+        self.reader, self.waited = threading.get_ident(), 0.0
+        """Seconds that training has waited for frames."""
 
     def state_of(self, rows: np.ndarray) -> Tensor | None:
         return None if self.state is None else torch.from_numpy(self.state[rows]).to(self.device)
 
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Counts toward `waited`, unless a thread that loads ahead is the one to wait."""
+        began = time.perf_counter()
+        yield
+        self.waited += (time.perf_counter() - began) * (threading.get_ident() == self.reader)
+
     def frames(self, rows: np.ndarray, camera: int = 0) -> Tensor:
         """uint8 frames (*rows.shape, size, size, 3) on the device."""
-        caches = self.caches[camera]
+        with self.waiting():
+            return self._gathered(rows, self.caches[camera])
+
+    def _gathered(self, rows: np.ndarray, caches: list[FrameCache]) -> Tensor:
         if len(caches) == 1:
             return caches[0][rows.ravel()].unflatten(0, rows.shape)
         frames = torch.empty(*rows.shape, self.size, self.size, 3, dtype=torch.uint8, device=self.device)

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from io import BufferedRandom
 
@@ -19,9 +18,9 @@ from vlwm.data.dataset import Dataset
 from vlwm.runtime.console import note
 from vlwm.runtime.devices import require_memory
 from vlwm.runtime.images import resize
-from vlwm.runtime.workers import own_cores
+from vlwm.runtime.workers import MOST_THREADS, in_threads, own_cores
 
-_BYTES_PER_READ, _MOST_DISK_BYTES, _MOST_THREADS = 1 << 24, 100 * 10**9, 16
+_BYTES_PER_READ, _MOST_DISK_BYTES = 1 << 24, 100 * 10**9
 
 
 class FrameCache:
@@ -40,7 +39,7 @@ class FrameCache:
         """Those past the memory's are in the file."""
         if dataset.stored and not (self.draws or dataset.stored.quick):
             self.slots += min(shutil.disk_usage(tempfile.gettempdir()).free // 4, _MOST_DISK_BYTES) // self.frame_bytes
-        self.threads = min(own_cores(), _MOST_THREADS) if dataset.stored and dataset.stored.parallel else 1
+        self.threads = min(own_cores(), MOST_THREADS) if dataset.stored and dataset.stored.parallel else 1
         self.first_slot = np.full(len(dataset), -1)
         self.used = 0
         self.lock, self.file_lock = threading.Lock(), threading.Lock()
@@ -54,10 +53,15 @@ class FrameCache:
         with self.lock:  # validation reads while the next batch loads
             if self.used < self.slots and (new := np.unique(episodes[self.first_slot[episodes] < 0])).size:
                 self._admit(new)
-            first_slots = self.first_slot[episodes]
-        missed, slots = first_slots < 0, first_slots + (rows - dataset.offsets[episodes]) // self.stride
+        return resize(self.read(rows).to(self.device), self.size)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        """The dataset's frames at `cached_size`. Those that are kept are not read again, and no others are kept."""
+        dataset, episodes = self.dataset, self.dataset.episode_of(rows)
+        first_slots, (steps, between) = self.first_slot[episodes], divmod(rows - dataset.offsets[episodes], self.stride)
+        missed, slots = (first_slots < 0) | (between > 0), first_slots + steps
         if missed.all():
-            return resize(dataset.frames(rows, self.cached_size).to(self.device), self.size)
+            return dataset.frames(rows, self.cached_size)
         filed, shape = ~missed & (slots >= len(self.cache)), (len(rows), *self.cache.shape[1:])
         frames = self.cache.take(slots, 0, mode="clip") if len(self.cache) else np.empty(shape, np.uint8)
         for i in np.flatnonzero(filed):
@@ -65,7 +69,7 @@ class FrameCache:
                 self._file_at(slots[i]).readinto(frames[i].data)
         if missed.any():
             frames[missed] = dataset.frames(rows[missed], self.cached_size).numpy()
-        return resize(torch.from_numpy(frames).to(self.device), self.size)
+        return torch.from_numpy(frames)
 
     def _admit(self, episodes: np.ndarray) -> None:
         """Whole episodes, each in order on one thread. Threads that would be idle take the episodes that come next."""
@@ -74,8 +78,7 @@ class FrameCache:
         ends = self.used + np.cumsum(self.counts[episodes])
         episodes, ends = episodes[ends <= self.slots], ends[ends <= self.slots]
         firsts = ends - self.counts[episodes]
-        with ThreadPoolExecutor(self.threads) as pool:
-            list((pool.map if self.threads > 1 else map)(self._store, episodes, firsts))
+        in_threads(lambda i: self._store(episodes[i], firsts[i]), range(len(episodes)), self.threads > 1)
         self.first_slot[episodes], self.used = firsts, ends.max(initial=self.used)
 
     def _store(self, episode: int, first_slot: int) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +11,7 @@ from vlwm.data.dataset import Dataset
 from vlwm.data.frames import ArrayFrames, BadFrame, StoredFrames
 from vlwm.errors import require
 from vlwm.runtime.console import note
-from vlwm.runtime.workers import own_cores
+from vlwm.runtime.workers import in_threads
 
 _SAMPLED_EPISODES, _LANDMARKS, _THUMBNAIL_SIZE, _QUANTILE_ROWS = 256, 5, 32, 1 << 15
 _BLACK_LEVEL, _SHORTEST_FREEZE, _PIXELS_READ_WHOLE = 10, 8, 1 << 26
@@ -129,8 +128,7 @@ def _camera_faults(data: Dataset, camera: str) -> Faults:
     for episode in range(len(data)):
         examine(episode, look=False)
     for step in (-(-len(data) // _SAMPLED_EPISODES), 1):
-        with ThreadPoolExecutor(own_cores() if stored.parallel else 1) as pool:
-            list(pool.map(examine, sorted(set(range(0, len(data), step)) - faults.keys() - looks.keys())))
+        in_threads(examine, sorted(set(range(0, len(data), step)) - faults.keys() - looks.keys()), stored.parallel)
         frozen = dict(_frozen(data, camera, {e: look for e, look in looks.items() if e not in faults}))
         if not faults and not frozen:
             break

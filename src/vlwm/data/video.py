@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -16,7 +16,7 @@ from vlwm.data.frames import BadFrame, StoredFrames
 from vlwm.errors import optional_import
 from vlwm.runtime.files import file_fault
 from vlwm.runtime.images import resize
-from vlwm.runtime.workers import own_cores
+from vlwm.runtime.workers import in_threads
 
 _MOST_OPEN = 8
 _AREA_IN_FULL_COLOUR = 0x20 | 0x2000  # FFmpeg's SWS_AREA | SWS_FULL_CHR_H_INT: `resize` to about a level, and faster
@@ -76,8 +76,7 @@ def index_videos(paths: Sequence[Path]) -> dict[Path, Video]:
             return Video(path, f"is truncated or damaged: {first_line(error)}")
 
     distinct = list(dict.fromkeys(paths))
-    with ThreadPoolExecutor(own_cores()) as pool:
-        return dict(zip(distinct, pool.map(index, distinct), strict=True))
+    return dict(zip(distinct, in_threads(index, distinct), strict=True))
 
 
 @dataclass(frozen=True)
@@ -105,9 +104,12 @@ class VideoFrames(StoredFrames):
     def resized(self, rows: np.ndarray, size: int | None) -> np.ndarray:
         frames = np.empty((len(rows), *((size, size) if size else self.shape), 3), np.uint8)
         edges = np.searchsorted(rows, self.firsts)
-        for index in np.flatnonzero(np.diff(edges)).tolist():
+
+        def decode(index: int) -> None:
             own = slice(edges[index], edges[index + 1])
             self._decode(self.clips[index], rows[own], self.firsts[index], frames[own], size)
+
+        in_threads(decode, np.flatnonzero(np.diff(edges)).tolist())
         return frames
 
     def check(self, first: int, end: int) -> None:
@@ -150,7 +152,9 @@ class _Decoder:
         self.video, self.container = video, _open(video.path)
         self.stream = self.container.streams.video[0]
         self.stream.thread_count = 1  # threads work ahead, which is wasted at every seek
-        self.converter = optional_import("av.video.reformatter", "lerobot").VideoReformatter()
+        self.convert = optional_import("av.video.reformatter", "lerobot").VideoReformatter().reformat
+        if "threads" in self.convert.__doc__:  # later releases of PyAV start a thread a core for each file
+            self.convert = partial(self.convert, threads=1)
         self.frames: Iterator[Any] = iter(())
         self.position = -2
 
@@ -168,6 +172,6 @@ class _Decoder:
 
     def picture(self, frame: Any, size: int | None) -> np.ndarray:
         if size and size <= min(frame.height, frame.width):
-            return self.converter.reformat(frame, size, size, "rgb24", interpolation=_AREA_IN_FULL_COLOUR).to_ndarray()
-        whole = self.converter.reformat(frame, format="rgb24").to_ndarray()
+            return self.convert(frame, size, size, "rgb24", interpolation=_AREA_IN_FULL_COLOUR).to_ndarray()
+        whole = self.convert(frame, format="rgb24").to_ndarray()
         return resize(torch.from_numpy(whole)[None], size)[0].numpy() if size else whole

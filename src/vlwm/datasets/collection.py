@@ -17,6 +17,7 @@ from vlwm.data.source import SOURCE
 from vlwm.data.writer import Hdf5Writer
 from vlwm.datasets.resumable import Job, make_dataset
 from vlwm.errors import require
+from vlwm.runtime.threads import on_free_cores
 from vlwm.tasks import make_task
 from vlwm.tasks.base import Demonstrator, Trajectory
 from vlwm.tasks.gym import EnvLike, GymTask, PolicyLike, name_of
@@ -26,6 +27,7 @@ _BLOCK_STRIDE = 5
 _FRAME_BYTES_PER_WRITE = 1 << 23
 
 
+@on_free_cores()
 def collect(
     task: EnvLike,
     out: str | os.PathLike[str],

@@ -19,11 +19,13 @@ from vlwm.data.writer import INDEX, Hdf5Writer
 from vlwm.datasets.opening import DataLike, open_dataset
 from vlwm.datasets.resumable import Job, make_dataset
 from vlwm.runtime.console import note
+from vlwm.runtime.threads import on_free_cores
 
 _PIXELS_PER_PART, _PIXELS_PER_WRITE = 1 << 26, 1 << 22
 _JOINED_STATE = "robot.state"
 
 
+@on_free_cores()
 def convert(source: DataLike, out: str | os.PathLike[str], **settings: Unpack[keywords.Converting]) -> Path:
     """Write the cameras, the actions and all numeric columns to `out`. The same call again resumes.
 

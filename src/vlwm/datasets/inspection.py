@@ -18,11 +18,13 @@ from vlwm.datasets.opening import DataLike, open_dataset
 from vlwm.errors import VlwmError
 from vlwm.model.world_model import WorldModel
 from vlwm.runtime.files import require_ours, write_bytes
+from vlwm.runtime.threads import on_free_cores
 
 _EPISODES, _FRAMES, _TILE, _GAP, _LABEL = 6, 8, 128, 4, 16
 _MARK = "vlwm inspect"
 
 
+@on_free_cores()
 def inspect(
     path: DataLike | WorldModel, *, out: str | os.PathLike[str] | None = None, **reading: Unpack[keywords.Reading]
 ) -> dict[str, str]:

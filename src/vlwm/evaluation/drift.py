@@ -14,6 +14,7 @@ from vlwm.errors import require
 from vlwm.evaluation.subject import Subject
 from vlwm.model.world_model import ModelLike
 from vlwm.runs import records
+from vlwm.runtime.threads import on_free_cores
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Drift:
     """(N, H) squared errors of N stretches, as shares of the latents' variance: always guessing the mean gives 1."""
 
 
+@on_free_cores()
 def drift(
     model: ModelLike,
     data: DataLike | None = None,

@@ -18,11 +18,13 @@ from vlwm.runs import records
 from vlwm.runs.records import Imagined
 from vlwm.runs.run import Run
 from vlwm.runtime.files import require_same
+from vlwm.runtime.threads import on_free_cores
 from vlwm.tasks import tworoom
 
 _MAP_SIDE, _MAP_GOAL = 40, (170.0, 160.0)
 
 
+@on_free_cores()
 def imagine(
     model: ModelLike,
     data: DataLike | None = None,
@@ -75,7 +77,7 @@ def _cost_maps(subject: Subject) -> dict[str, Any]:
     if simulated is None or simulated.task != tworoom.TwoRoom.name:
         return {}
     places = tworoom.floor_grid(_MAP_SIDE)
-    free, size = ~np.isnan(places[..., 0]), subject.dataset.size_for(model.config.model.image_size)
+    free, size = ~np.isnan(places[..., 0]), subject.size
     states = torch.from_numpy(np.vstack([places[free], _MAP_GOAL]))
     shots = (simulated.shots_at(np.zeros(len(part), int)) for part in states.split(256))
     latents = torch.cat([model.encode(simulated.render(part, size, next(shots))) for part in states.split(256)])

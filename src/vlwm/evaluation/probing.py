@@ -15,6 +15,7 @@ from vlwm.errors import require
 from vlwm.evaluation.subject import Subject
 from vlwm.model.world_model import ModelLike
 from vlwm.runs import records
+from vlwm.runtime.threads import on_free_cores
 from vlwm.tasks import get_task
 
 
@@ -27,6 +28,7 @@ class Probe:
     test_frames: int
 
 
+@on_free_cores()
 def probe(
     model: ModelLike,
     data: DataLike | None = None,

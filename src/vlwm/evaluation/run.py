@@ -29,6 +29,7 @@ from vlwm.runs.records import CONTROLS, Outcome
 from vlwm.runs.run import Run
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar
+from vlwm.runtime.threads import on_free_cores
 from vlwm.tasks.base import Benchmark, Task
 from vlwm.tasks.gym import EnvLike
 
@@ -36,6 +37,7 @@ MAX_BUDGET = 10_000
 _TRIALS_PER_BATCH = 500
 
 
+@on_free_cores()
 def evaluate(
     model: ModelLike,
     data: DataLike | None = None,

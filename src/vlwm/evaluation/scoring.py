@@ -1,7 +1,7 @@
 """Plans judged without a simulator: toward a later frame of a held-out episode, against the recorded actions."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Unpack
 
 import numpy as np
@@ -15,8 +15,10 @@ from vlwm.evaluation.subject import Subject
 from vlwm.model.observation import Observation
 from vlwm.model.world_model import ModelLike
 from vlwm.planning.agent import Agent
+from vlwm.planning.sight import checked_images
 from vlwm.runs import records
 from vlwm.runs.records import Grade, Score
+from vlwm.runtime.threads import on_free_cores
 
 PLAN, STILL, WRONG_GOAL, WRONG_PICTURE = "the plan", "holding still", "with a wrong goal", "with a wrong picture"
 BASELINES = (STILL, "constant velocity", "the nearest episode")
@@ -28,6 +30,7 @@ _BATCH, _NEIGHBOURS, _THUMBNAIL, _RESAMPLES = 64, 4000, 16, 1000
 _NOTICEABLE = 1.05
 
 
+@on_free_cores()
 def score(
     model: ModelLike,
     data: DataLike | None = None,
@@ -103,9 +106,12 @@ def _plans(subject: Subject, rows: np.ndarray, steps: int) -> tuple[dict[str, np
         name: np.empty((len(rows), steps, subject.model.action_dim), np.float32)
         for name in (PLAN, WRONG_GOAL, WRONG_PICTURE)
     }
-    familiar = 0
+    # Frames are read once, at the model's size, so their shape is checked here and not by the agent.
+    checked_images(subject.model, subject.observe(rows[:1]))
+    agent.planner.model.robot = replace(subject.model.robot, aspects=())
+    seen, familiar = subject.observe(np.append(rows, rows + steps), subject.size), 0
     for part in np.array_split(order, -(-len(rows) // _BATCH)):
-        now, goal = subject.observe(rows[part]), subject.observe(rows[part] + steps).frames
+        now, goal = seen[part], seen[part + len(rows)].frames
         other_now, other_goal = ({k: v.roll(1, 0) for k, v in frames.items()} for frames in (now.frames, goal))
         for name, asked in {
             WRONG_GOAL: (now, other_goal),

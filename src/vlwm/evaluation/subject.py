@@ -1,8 +1,9 @@
 """A model and a dataset under study, and the held-out stretches of it that are measured."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from vlwm import checkpoint
 from vlwm.config import TrialConfig
 from vlwm.config.measuring import HeldOut
 from vlwm.data.dataset import Dataset
+from vlwm.data.frame_cache import FrameCache
 from vlwm.data.split import episode_keys, known_among
 from vlwm.datasets.opening import DataLike
 from vlwm.errors import require
@@ -22,6 +24,7 @@ from vlwm.model.predictor import Context
 from vlwm.model.world_model import ModelLike, WorldModel, even_chunks
 from vlwm.runs.run import Run
 from vlwm.runtime.console import note
+from vlwm.runtime.images import resize
 
 _PIXELS_PER_READ = 1 << 24
 
@@ -33,6 +36,8 @@ class Subject:
     tested: np.ndarray
     """For each episode, whether it is measured: the model never saw it, and nothing here may be fitted to it."""
     split: str
+    caches: Sequence[FrameCache] = ()
+    """Each camera's frames that training has already read."""
 
     @classmethod
     def open(cls, name: ModelLike, data: DataLike | None, settings: Mapping[str, Any]) -> "Subject":
@@ -42,7 +47,7 @@ class Subject:
         return cls.of(model, dataset, HeldOut.of(settings).split)
 
     @classmethod
-    def of(cls, model: WorldModel, dataset: Dataset, split: str) -> "Subject":
+    def of(cls, model: WorldModel, dataset: Dataset, split: str, caches: Sequence[FrameCache] = ()) -> "Subject":
         keys, known = episode_keys(dataset), model.provenance
         trained, validation = known_among(dataset, known.train_keys, known.validation_keys)
         most = max(1, len(np.unique(keys)) // 5)
@@ -54,7 +59,12 @@ class Subject:
             chosen = np.unique(keys)[-most:] if split == "validation" else keys
         tested = np.isin(keys, np.unique(chosen)[:most])
         require(0 < tested.sum() < len(keys), f"{dataset.name} needs episodes to fit on, and held-out ones to test on.")
-        return cls(model, dataset, tested, split)
+        return cls(model, dataset, tested, split, caches)
+
+    @property
+    def size(self) -> int:
+        """The side at which the model is shown the data."""
+        return self.dataset.size_for(self.model.config.model.image_size)
 
     @property
     def fitted(self) -> np.ndarray:
@@ -85,17 +95,26 @@ class Subject:
         return episodes if self.dataset.sources is None else self.dataset.sources[episodes]
 
     def latents(self, rows: np.ndarray) -> Tensor:
-        size = self.dataset.size_for(self.model.config.model.image_size)
+        return self._by_parts(rows, lambda part: self.model.encode(self.observe(part, self.size)))
+
+    def _by_parts(self, rows: np.ndarray, read: Callable[[np.ndarray], Tensor]) -> Tensor:
+        """Each row is read once and in order, and few frames are held at a time."""
         distinct, order = np.unique(rows, return_inverse=True)
-        parts = np.array_split(distinct, -(-len(distinct) * size**2 // _PIXELS_PER_READ))
-        return torch.cat([self.model.encode(self.observe(part, size)) for part in parts if len(part)])[order]
+        parts = np.array_split(distinct, min(len(distinct), -(-len(distinct) * self.size**2 // _PIXELS_PER_READ)))
+        return torch.cat([read(part) for part in parts])[order]
 
     def observe(self, rows: np.ndarray, size: int | None = None) -> Observation:
         """What the model would be shown at `rows`: every camera, and the robot's state."""
-        data = self.dataset
-        views = [data.view(camera) for camera in data.cameras] if len(data.cameras) > 1 else [data]
-        frames = {name: view.frames(rows, size) for name, view in zip(self.model.robot.cameras, views, strict=True)}
-        return Observation.of(frames, None if data.state is None else data.state[rows])
+        frames = {name: self._frames(camera, rows, size) for camera, name in enumerate(self.model.robot.cameras)}
+        return Observation.of(frames, None if self.dataset.state is None else self.dataset.state[rows])
+
+    def _frames(self, camera: int, rows: np.ndarray, size: int | None) -> Tensor:
+        """Smaller frames are made from the model's, so that they are the same whether or not training kept those."""
+        view = self.dataset.view(self.dataset.cameras[camera])
+        if not size or size > self.size or not view.stored:
+            return view.frames(rows, size)
+        read = self.caches[camera].read if self.caches else partial(view.frames, size=self.size)
+        return self._by_parts(rows, lambda part: resize(resize(read(part), self.size), size))
 
     def predicted(self, stretches: np.ndarray, first: Tensor, chunk: int) -> Tensor:
         """(N, blocks, D): open loop from the latents `first` alone, under the recorded actions, in jumps of `chunk`."""

@@ -36,6 +36,10 @@ class Observation:
         require(len(batches) == 1, f"Give each camera the same batch of frames; got batches of {sorted(batches)}.")
         return cls(images, None if state is None else as_tensor(state, "The state").float())
 
+    def __getitem__(self, index: np.ndarray) -> "Observation":
+        frames = {camera: images[index] for camera, images in self.frames.items()}
+        return Observation(frames, None if self.state is None else self.state[index])
+
     def copy(self) -> "Observation":
         frames = {camera: images.clone() for camera, images in self.frames.items()}
         return Observation(frames, None if self.state is None else self.state.clone())

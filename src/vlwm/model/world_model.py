@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from vlwm.config import RunConfig
+from vlwm.config.reading import short_name
 from vlwm.errors import VlwmError, require
 from vlwm.model.encoders import encoder_class
 from vlwm.model.encoders.base import Encoder
@@ -25,6 +25,7 @@ from vlwm.model.predictor import Context, TokenPredictor
 from vlwm.model.robot import Joints, Robot
 from vlwm.model.sizes import least_parameters
 from vlwm.runtime.devices import require_memory
+from vlwm.runtime.threads import on_free_cores
 
 _PIXELS_PER_PASS = {"cpu": 1 << 19}
 
@@ -133,6 +134,7 @@ class WorldModel(nn.Module):
         return self.to_blocks(low)[0], self.to_blocks(high)[0]
 
     @torch.no_grad()
+    @on_free_cores()
     def encode(self, frames: Frames | Observation, state: Array | None = None) -> Tensor:
         """uint8 frames (..., H, W, 3) of any size, or a dict of them by camera, to latents (..., D).
 
@@ -156,8 +158,8 @@ class WorldModel(nn.Module):
         if len(given) == len(cameras) == 1:
             names = list(given)
         else:
-            short = {re.split("[./]", name)[-1]: name for name in given}
-            names = [name if name in given else short.get(re.split("[./]", name)[-1], "?") for name in cameras]
+            short = {short_name(name): name for name in given}
+            names = [name if name in given else short.get(short_name(name), "?") for name in cameras]
         require(
             len(set(names) & given.keys()) == len(cameras),
             f"The model needs an image for each of its cameras, as a dict with {', '.join(cameras)}; "

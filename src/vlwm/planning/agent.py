@@ -28,6 +28,7 @@ from vlwm.planning.planner import Planner, Search
 from vlwm.planning.sight import Sight, Status, checked_images, complaint, prepared, progress, see
 from vlwm.planning.solvers.base import Solver
 from vlwm.runtime.devices import resolve_dtype
+from vlwm.runtime.threads import on_free_cores
 
 PLANNERS: dict[str, type[Planner]] = {**dict.fromkeys(("p1", "p2", "p3"), PaperPlanner), "guided": GuidedPlanner}
 MAX_STEPS = 10_000
@@ -180,6 +181,7 @@ class Agent:
         self.planner.reset(self.seed)
         return True
 
+    @on_free_cores()
     def _see(self, observation: Observation, state: Tensor | None) -> tuple[Sight, list[Tensor]]:
         """Also returns the frames at the model's size."""
         model = self.planner.model
@@ -192,6 +194,7 @@ class Agent:
         latents, faults, *frames = self.graphs.call("see", look, *inputs)
         return Sight(latents, faults), frames
 
+    @on_free_cores()
     def _plan(self, observation: Observation, last: Tensor | None, steps: int | None, steps_left: int | None) -> _Plan:
         model, shape = self.planner.model, observation.batch_shape
         assert self._goal

@@ -1,13 +1,14 @@
-"""Worker processes of one thread each, which end with their parent."""
+"""Worker threads, and worker processes of one thread each, which end with their parent."""
 
 import os
 import signal
 import threading
 import time
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import loky
 import psutil
@@ -16,10 +17,21 @@ import torch
 from vlwm.errors import VlwmError
 from vlwm.runtime import console
 
+MOST_THREADS = 16
+T, R = TypeVar("T"), TypeVar("R")
+
 
 def own_cores() -> int:
     """This process's share of the cores, when torchrun starts several on a host."""
     return max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+def in_threads(function: Callable[[T], R], items: Sequence[T], parallel: bool = True) -> list[R]:
+    """`function` of each item, on a thread a core. It should spend its time in a library that lets go of the GIL."""
+    if not parallel or len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(min(own_cores(), MOST_THREADS)) as pool:
+        return list(pool.map(function, items))
 
 
 @contextmanager

@@ -74,7 +74,9 @@ class DynamicsStage(Stage):
             batch = self._batch(update)
             latents = self.frozen[batch.rows]
             return {"loss": self._prediction_loss(update, latents, latents, batch)}
-        batch, frames = self.ahead.pop(update).result() if update in self.ahead else self._load(update)
+        with self.inputs.corpus.waiting():
+            loaded = self.ahead.pop(update).result() if update in self.ahead else None
+        batch, frames = loaded or self._load(update)
         if self.loader and update < self.steps:
             self.ahead[update + 1] = self.loader.submit(self._load, update + 1)
         latents = targets = self._latents(self.online, frames, batch)

@@ -20,6 +20,7 @@ from vlwm.runs import records
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar, note
 from vlwm.runtime.files import write_bytes, write_rows
+from vlwm.runtime.threads import on_free_cores
 from vlwm.training.best import Best
 from vlwm.training.dashboards import Listener
 from vlwm.training.optimiser import Optimiser, learning_rate
@@ -113,6 +114,7 @@ class Trainer:
         device = self.model.device.type
         autocast = partial(torch.autocast, device, self.dtype, enabled=mixed, cache_enabled=device == "cpu")
 
+        @on_free_cores()
         def update_weights(update: int) -> dict[str, Tensor]:
             self._seed(stage, update)
             with autocast():

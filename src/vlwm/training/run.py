@@ -1,6 +1,7 @@
 """A training run: its folder, its split and its stages."""
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
@@ -41,8 +42,8 @@ def fit(
     out: str | os.PathLike[str],
     preset: str | None = None,
     **settings: Unpack[keywords.Training],
-) -> tuple[WorldModel, Dataset]:
-    """`vlwm.train` without the checks that follow it. Returns the model and the first dataset."""
+) -> tuple[WorldModel, Dataset, Corpus]:
+    """`vlwm.train` without the checks that follow it. Returns the model, the first dataset and the frames read."""
     keywords.check(settings, keywords.Training)
     run, preset, typed, hardware = Run.at(out), preset or "cpu", RunConfig.given(settings), Hardware.of(settings)
     distributed.start()
@@ -62,6 +63,7 @@ def fit(
     with torch.random.fork_rng([]):
         torch.manual_seed(config.optim.seed)
         model, stages, sources = prepare(datasets, config, device, hardware, run.folder, shuffled)
+        corpus, began = sources[0].corpus, time.perf_counter()
         with run.writing(*datasets):
             distributed.on_leader(lambda: run.claim(preset, typed, config, datasets))
             if run.is_trained:
@@ -72,7 +74,9 @@ def fit(
                 calibrate(model.eval(), *sources)
                 distributed.on_leader(lambda: checkpoint.save(model, run / records.MODEL))
                 distributed.on_leader(lambda: (run / records.FEATURES).unlink(missing_ok=True))
-    return checkpoint.load(run.folder, str(device)), datasets[0]
+                seconds = time.perf_counter() - began
+                note(f"Training took {seconds:.0f} s, and waited for data {corpus.waited / seconds:.0%} of that time.")
+    return checkpoint.load(run.folder, str(device)), datasets[0], corpus
 
 
 def prepare(
