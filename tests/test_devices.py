@@ -115,12 +115,12 @@ def test_a_graph_is_captured_and_replayed_on_its_tensors_device(monkeypatch):
 
 @pytest.mark.parametrize("mask_shape", [None, (3, 3), (70_000, 1, 3, 3)])
 def test_attention_keeps_within_cudas_rows(mask_shape, monkeypatch):
-    query, key, value = torch.randn(3, 70_000, 3, 1, 8, device=DEVICE)
+    query, key, value = torch.randn(3, 70_000, 1, 3, 8, device=DEVICE)
     mask = mask_shape and ((torch.rand(mask_shape) < 0.5) | torch.eye(3, dtype=torch.bool)).to(DEVICE)
     fused, rows = layers.F.scaled_dot_product_attention, []
-    expected = fused(*(x.transpose(1, 2).cpu() for x in (query, key, value)), mask_shape and mask.cpu())
+    expected = fused(*(x.cpu() for x in (query, key, value)), mask_shape and mask.cpu())
     monkeypatch.setattr(layers.F, "scaled_dot_product_attention", lambda *a: rows.append(len(a[0])) or fused(*a))
-    torch.testing.assert_close(layers.attend(query, key, value, mask, 0.0).cpu(), expected.transpose(1, 2))
+    torch.testing.assert_close(layers.attend(query, key, value, mask, 0.0).cpu(), expected)
     assert max(rows) <= 65_535
 
 

@@ -1,3 +1,4 @@
+import io
 import json
 import sys
 
@@ -25,6 +26,7 @@ import vlwm
 from vlwm import VlwmError, checkpoint
 from vlwm.cli import main
 from vlwm.data.columns import JoinedColumn
+from vlwm.data.frames import BadFrame, EncodedFrames
 from vlwm.runtime.images import resize
 
 SHORT = {"encoder": "conv", "frameskip": 2, "steps": 4, "device": "cpu"}
@@ -221,3 +223,14 @@ def test_a_joined_column_slices_like_one_array(sizes, data):
     stop = data.draw(st.integers(start + 1, len(whole)))
     np.testing.assert_array_equal(joined[start:stop], whole[start:stop])
     np.testing.assert_array_equal(joined[...], whole)
+
+
+@given(st.sampled_from(["RGB", "L", "CMYK"]), st.integers(0, 2), st.booleans(), st.integers(8, 40))
+def test_any_jpeg_is_read_as_pillow_shows_it_unless_it_is_cut_short(mode, subsampling, progressive, width):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(19, width, 3), dtype=np.uint8))
+    image.convert(mode).save(file := io.BytesIO(), "JPEG", subsampling=subsampling, progressive=progressive)
+    contents = [file.getvalue(), file.getvalue()[:-30]]
+    stored = EncodedFrames(2, lambda rows: [contents[row] for row in rows])
+    np.testing.assert_array_equal(stored.read(np.array([0]))[0], Image.open(file).convert("RGB"))
+    with pytest.raises(BadFrame):
+        stored.read(np.array([1]))

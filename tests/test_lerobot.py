@@ -25,9 +25,13 @@ import vlwm
 from vlwm import VlwmError
 from vlwm.cli import main
 from vlwm.config import ReadConfig
+from vlwm.config.measuring import ScoreConfig
 from vlwm.data.corpus import Corpus
 from vlwm.datasets.opening import open_datasets
+from vlwm.evaluation.scoring import measure
+from vlwm.evaluation.subject import Subject
 from vlwm.runtime.images import resize
+from vlwm.training.run import fit
 
 TOP, FRAMES, CPU = f"videos/{CAMERAS[0]}", flat()["pixels"], torch.device("cpu")
 
@@ -272,3 +276,15 @@ def test_each_video_frame_is_decoded_once_whatever_the_cache(originals, cached_f
     for rows in np.random.default_rng(0).integers(83, size=(20, 8)):
         np.testing.assert_array_equal(corpus.frames(rows), expected[rows])
     assert sorted(decoded) == list(range(83))
+
+
+def test_the_checks_after_training_read_its_cache_and_score_as_without_it(originals, tmp_path, monkeypatch, capsys):
+    data, decoded = vlwm.open_dataset(originals / "v3-h264", camera="top"), []
+    model, _, corpus = fit(data, tmp_path / "run", "smoke", encoder="conv", frameskip=1, device="cpu")
+    assert "waited for data" in capsys.readouterr().err
+    corpus.frames(data.offsets)
+    config, read = ScoreConfig(steps=3), data.stored.resized
+    expected = measure(Subject.of(model, data, "test"), config)
+    monkeypatch.setattr(data.stored, "resized", lambda rows, size: decoded.append(size) or read(rows, size))
+    assert measure(Subject.of(model, data, "test", corpus.caches[0]), config) == expected
+    assert decoded == [None]  # one whole frame, for its shape

@@ -93,7 +93,7 @@ def test_masked_history_in_training_is_a_short_history_in_planning(length):
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_in_bfloat16_matches_float32(causal):
-    query, key, value = torch.randn(6, 5, 2, 8), torch.randn(6, 7, 2, 8), torch.randn(6, 7, 2, 8)
+    query, key, value = torch.randn(6, 2, 5, 8), torch.randn(6, 2, 7, 8), torch.randn(6, 2, 7, 8)
     mask = causal_mask(5, 2, query.device) if causal else None
     narrow = attend(query.bfloat16(), key.bfloat16(), value.bfloat16(), mask, 0.0)
     torch.testing.assert_close(narrow.float(), attend(query, key, value, mask, 0.0), atol=0.04, rtol=0)

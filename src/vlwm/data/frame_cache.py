@@ -16,7 +16,7 @@ from torch import Tensor
 
 from vlwm.data.dataset import Dataset
 from vlwm.runtime.console import note
-from vlwm.runtime.devices import require_memory
+from vlwm.runtime.devices import keep_freed_memory, require_memory
 from vlwm.runtime.images import resize
 from vlwm.runtime.workers import MOST_THREADS, in_threads, own_cores
 
@@ -34,6 +34,7 @@ class FrameCache:
         self.counts, self.frame_bytes = -(-dataset.lengths // self.stride), 3 * height * width
         capacity = 0 if self.draws else min(self.counts.sum(), limit_bytes // self.frame_bytes)
         require_memory(capacity * self.frame_bytes, "The frame cache", "Use a smaller --cache-gb.")
+        keep_freed_memory()
         self.cache = np.empty((capacity, height, width, 3), np.uint8)
         self.slots = capacity
         """Those past the memory's are in the file."""

@@ -4,12 +4,12 @@ import io
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
+import simplejpeg
 import torch
 from PIL import Image
 
@@ -17,10 +17,12 @@ from vlwm.data.columns import DAMAGE, Column, first_line
 from vlwm.data.levels import as_levels, scale_of
 from vlwm.runtime.images import resize
 from vlwm.runtime.pictures import as_displayed
+from vlwm.runtime.workers import in_threads, own_cores
 
 MAX_FRAME_SIDE = 4096
 PICTURE_FORMATS = ["JPEG", "PNG", "WEBP", "BMP"]
 _CHANNELS, _SMALLEST_SIDE, _SAMPLES, _BYTES_PER_READ = (1, 3, 4), 8, 12, 1 << 25
+_FRAMES_A_THREAD = 16
 T = TypeVar("T")
 
 
@@ -173,34 +175,47 @@ class EncodedFrames(StoredFrames):
 
     def __init__(self, rows: int, fetch: Callable[[np.ndarray], Sequence[bytes | None]]) -> None:
         self.rows, self.fetch = rows, fetch
-        sizes = Counter(_samples(rows, lambda row: next(self._opened(row))[1].size))
-        self._set_shape(*sizes.most_common(1)[0][0][::-1])
+
+        def size(row: np.ndarray) -> tuple[int, int]:
+            with _opened(row[0], *self._contents(row)) as image:
+                return image.height, image.width
+
+        self._set_shape(*Counter(_samples(rows, size)).most_common(1)[0][0])
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        frames = np.empty((len(rows), *self.shape, 3), np.uint8)
-        opened, threads = list(self._opened(rows)), torch.get_num_threads()
+        frames, contents = np.empty((len(rows), *self.shape, 3), np.uint8), self._contents(rows)
+        threads = min(own_cores(), len(rows) // _FRAMES_A_THREAD + 1)
 
         def decode(first: int) -> None:
-            for frame, (row, image) in zip(frames[first::threads], opened[first::threads], strict=True):
-                self._require_shape(row, image.height, image.width)
-                try:
-                    with closing(image):
-                        frame[:] = as_displayed(image)
-                except DAMAGE as error:
-                    raise BadFrame(row, f"is damaged: {first_line(error)}") from None
+            for i in range(first, len(rows), threads):
+                self._decode(rows[i], contents[i], frames[i])
 
-        with ThreadPoolExecutor(threads) as pool:  # Pillow lets go of the GIL as it decodes
-            list(pool.map(decode, range(min(threads, len(rows)))))
+        in_threads(decode, range(threads))
         return frames
 
-    def _opened(self, rows: np.ndarray) -> Iterator[tuple[int, Image.Image]]:
-        row = rows[0]
+    def _contents(self, rows: np.ndarray) -> list[bytes]:
         try:
-            for row, content in zip(rows, self.fetch(rows), strict=True):
-                if not content:
-                    raise BadFrame(row, "is missing")
-                yield row, Image.open(io.BytesIO(content), formats=PICTURE_FORMATS)
-        except Image.UnidentifiedImageError:
-            raise BadFrame(row, "is not a picture") from None
-        except (*DAMAGE, Image.DecompressionBombError) as error:
-            raise BadFrame(row, f"is damaged: {first_line(error)}") from None
+            return [content or b"" for content in self.fetch(rows)]
+        except DAMAGE as error:
+            raise BadFrame(rows[0], f"is damaged: {first_line(error)}") from None
+
+    def _decode(self, row: int, content: bytes, frame: np.ndarray) -> None:
+        with suppress(ValueError, KeyError):  # a sound JPEG goes straight into place, in a third of Pillow's time
+            *shape, colours, _ = simplejpeg.decode_jpeg_header(content)
+            if (*shape, colours) == (*self.shape, "YCbCr"):
+                simplejpeg.decode_jpeg(content, buffer=frame)
+                return
+        with _opened(row, content) as image:
+            self._require_shape(row, image.height, image.width)
+            frame[:] = as_displayed(image)
+
+
+@contextmanager
+def _opened(row: int, content: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(content), formats=PICTURE_FORMATS) as image:
+            yield image
+    except Image.UnidentifiedImageError:
+        raise BadFrame(row, "is not a picture" if content else "is missing") from None
+    except (*DAMAGE, Image.DecompressionBombError) as error:
+        raise BadFrame(row, f"is damaged: {first_line(error)}") from None

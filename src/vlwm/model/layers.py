@@ -11,23 +11,22 @@ _MOST_ROWS = 65_535  # of CUDA's fused attention, which gives each row a place i
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-    """Attention on (B, T, heads, size) tensors. `mask` (.., Tq, Tk) is true where a key may be read."""
+    """Attention on (B, heads, T, size) tensors. `mask` (.., Tq, Tk) is true where a key may be read."""
     if len(query) > _MOST_ROWS:
         parts = (slice(first, first + _MOST_ROWS) for first in range(0, len(query), _MOST_ROWS))
         own = mask is not None and mask.ndim == 4 and len(mask) > 1
         return torch.cat([attend(query[p], key[p], value[p], mask[p] if own else mask, dropout) for p in parts])  # type: ignore[index]
-    query, key, value = (part.transpose(1, 2) for part in (query, key, value))
     if not (query.is_cpu and query.dtype == torch.bfloat16):
-        return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
+        return F.scaled_dot_product_attention(query, key, value, mask, dropout)
     # In bfloat16 on a CPU, two plain products take less than half the time of the fused kernel.
-    scale = query.shape[-1] ** -0.5
+    scale, key = query.shape[-1] ** -0.5, key.contiguous()  # or the product would copy it number by number
     if mask is None:
-        return (F.dropout((query * scale @ key.mT).softmax(-1), dropout) @ value).transpose(1, 2)
+        return F.dropout((query * scale @ key.mT).softmax(-1), dropout) @ value
     # The causal predictors have a handful of tokens. With keys first, their softmax runs along long rows.
     scores = (query @ key.mT).permute(3, 2, 0, 1).contiguous() * scale
     hidden = torch.where(mask, 0, -torch.inf).to(scores.dtype)
     scores = scores + hidden[(None,) * (4 - mask.ndim)].permute(3, 2, 0, 1)
-    return (F.dropout(scores.softmax(0), dropout).permute(2, 3, 1, 0) @ value).transpose(1, 2)
+    return F.dropout(scores.softmax(0), dropout).permute(2, 3, 1, 0) @ value
 
 
 class Attention(nn.Module):
@@ -39,7 +38,7 @@ class Attention(nn.Module):
         self.out = Linear(heads * head_dim, width)
 
     def forward(self, x: Tensor, mask: Tensor | None, read: slice, past: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Outputs for the tokens `read` of x (B, T, W), and the keys and values (B, P + T, 2, heads, size).
+        """Outputs for the tokens `read` of x (B, T, W), and the keys and values (2, B, heads, P + T, size).
 
         `past` holds those of P earlier tokens; each of its rows may serve several successive rows of x.
         """
@@ -49,16 +48,16 @@ class Attention(nn.Module):
         else:
             query = self.qkv(x[:, read].contiguous(), (0, inner))
             memory = self.qkv(x, (inner, 3 * inner))
-        memory = memory.unflatten(-1, (2, *self.head_shape))
+        memory = memory.unflatten(-1, (2, *self.head_shape)).permute(2, 0, 3, 1, 4)
         if past is not None:
-            own = memory.unflatten(0, (len(past), -1))
-            memory = torch.cat([past[:, None].expand(-1, own.shape[1], -1, -1, -1, -1), own], 2).flatten(0, 1)
+            own = memory.unflatten(1, (past.shape[1], -1))
+            memory = torch.cat([past[:, :, None].expand(-1, -1, own.shape[2], -1, -1, -1), own], -2).flatten(1, 2)
         if query.shape[1] == 0:
             return x[:, read], memory
         dropout = self.dropout if self.training else 0.0
-        key, value = memory.unbind(2)
+        key, value = memory.unbind()
         mask = None if mask is None else mask[..., read, :]
-        mixed = attend(query.unflatten(-1, self.head_shape), key, value, mask, dropout)
+        mixed = attend(query.unflatten(-1, self.head_shape).transpose(1, 2), key, value, mask, dropout).transpose(1, 2)
         return F.dropout(self.out(mixed.flatten(2)), dropout), memory
 
 

@@ -87,7 +87,7 @@ class OneStepPredictor(Predictor):
     def _next(
         self, latents: Tensor, controls: list[Tensor], read: slice, past: list[Tensor] | None
     ) -> tuple[Tensor, list[Tensor]]:
-        earlier, count = past[0].shape[1] if past else 0, latents.shape[1]
+        earlier, count = past[0].shape[-2] if past else 0, latents.shape[1]
         x = (self.state_in(latents) + self.positions[earlier : earlier + count]).to(self.trunk_dtype)
         mask = causal_mask(count, earlier, x.device)
         memories = []

@@ -27,7 +27,7 @@ from vlwm.planning.paper import PaperPlanner
 from vlwm.planning.planner import Planner, Search
 from vlwm.planning.sight import Sight, Status, checked_images, complaint, prepared, progress, see
 from vlwm.planning.solvers.base import Solver
-from vlwm.runtime.devices import resolve_dtype
+from vlwm.runtime.devices import keep_freed_memory, resolve_dtype
 from vlwm.runtime.threads import on_free_cores
 
 PLANNERS: dict[str, type[Planner]] = {**dict.fromkeys(("p1", "p2", "p3"), PaperPlanner), "guided": GuidedPlanner}
@@ -100,6 +100,7 @@ class Agent:
         quick = self.model.specialised(torch.float32 if replays else resolve_dtype(precision, self.model.device))
         config, self.graphs = quick.config.updated(**search), CpuGraphs(replays)
         self.planner = PLANNERS[name](quick, Search(name, config, solver, cost, cuda_graphs, replays))
+        keep_freed_memory()
         self.limits = Limits(quick, self.safety)
         self._thread: ThreadPoolExecutor | None = None
         self._pending: Future[_Plan] | None = None

@@ -94,11 +94,11 @@ class PaperPlanner(Planner):
         """A pure function of tensors."""
         last_only = type(self.cost) in (LatentCost, StepsCost)
         rollout = self.predictor.rollout(Context(history, taken), chunks, last_only=last_only)
-        step = self.problems_per_pass(self.config.horizon * len(goals))
+        passes = -(-self.config.candidates // self.problems_per_pass(self.config.horizon * len(goals)))
 
         scale = self.model.anchor.scale  # so that a unit is a usual move, and not a joint's whole range
 
         def objective(scaled: Tensor) -> Tensor:
-            return torch.cat([self.costs(rollout(part), goals, part) for part in (scaled * scale).split(step, 1)], 1)
+            return torch.cat([self.costs(rollout(part), goals, part) for part in (scaled * scale).chunk(passes, 1)], 1)
 
         return self.solver(objective, start / scale, noise, (self.bounds[0] / scale, self.bounds[1] / scale)) * scale

@@ -1,5 +1,8 @@
 """From the `device` and `precision` settings to what torch should use, and what the hardware can hold."""
 
+import ctypes
+import platform
+
 import psutil
 import torch
 
@@ -29,6 +32,14 @@ def require_memory(needed: float, work: str, advice: str = "", device: torch.dev
         f"{work} needs at least {needed / 1e9:,.1f} GB; the limit is this {'GPU' if on_gpu else 'machine'}'s "
         f"{present / 1e9:.1f} GB. {advice}".strip(),
     )
+
+
+def keep_freed_memory(limit: int = 1 << 28) -> None:
+    """Have glibc keep up to `limit` freed bytes, or all for -1. Faulting them in again takes a fifth of an update."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, set_option = -1, -3, ctypes.CDLL(None).mallopt
+        set_option(trim_threshold, limit)
+        set_option(mmap_threshold, 1 << 25)  # the most that it allows
 
 
 def resolve_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -18,7 +18,8 @@ from vlwm.errors import VlwmError
 from vlwm.runtime import console
 
 MOST_THREADS = 16
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def own_cores() -> int:

@@ -19,6 +19,7 @@ from vlwm.model.world_model import WorldModel
 from vlwm.runs import records
 from vlwm.runtime import distributed
 from vlwm.runtime.console import ProgressBar, note
+from vlwm.runtime.devices import keep_freed_memory
 from vlwm.runtime.files import write_bytes, write_rows
 from vlwm.runtime.threads import on_free_cores
 from vlwm.training.best import Best
@@ -57,6 +58,8 @@ class Trainer:
                 self._run_stage(stage, saved if saved and saved["stage"] == stage.name else None)
             except torch.OutOfMemoryError:
                 raise VlwmError("The device ran out of memory; use a smaller --batch-size and a new --out.") from None
+            finally:
+                keep_freed_memory()
 
     def _run_stage(self, stage: Stage, saved: dict[str, Any] | None) -> None:
         self._seed(stage, 0)
@@ -104,6 +107,7 @@ class Trainer:
 
     def updater(self, stage: Stage, optimiser: Optimiser) -> Callable[[int], dict[str, Tensor]]:
         """The function that makes one update, given its number, and returns its losses."""
+        keep_freed_memory(-1)
         objective: nn.Module = _Losses(stage)
         if distributed.ranks() > 1:
             objective = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
