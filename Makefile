@@ -4,7 +4,7 @@ PEER := .venv-peer
 ROBOT := .venv-lerobot
 PLUGIN := plugins/lerobot_policy_vlwm
 
-.PHONY: demo test lint interop lerobot lerobot-test bench bench-gpu bench-rehearsal
+.PHONY: demo test lint interop lerobot lerobot-test bench bench-more bench-gpu bench-rehearsal
 
 demo: .venv/installed
 	$(BIN)/vlwm demo
@@ -27,8 +27,11 @@ lerobot-test: $(ROBOT)/installed
 	$(ROBOT)/bin/pip install --quiet --constraint constraints.txt pytest pytest-timeout
 	$(ROBOT)/bin/pytest --timeout 900 $(PLUGIN)/tests
 
-bench: .venv/installed-dev $(PEER)/installed
-	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python
+bench: .venv/installed-dev $(PEER)/installed $(ROBOT)/installed
+	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python $(ROBOT)/bin/python
+
+bench-more: .venv/installed-dev $(PEER)/installed
+	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python --suite more
 
 bench-gpu bench-rehearsal: bench-%: .venv/installed-dev $(PEER)/installed
 	VLWM_TEST_DEVICE=$(if $(filter gpu,$*),cuda,cpu) $(BIN)/pytest tests/test_devices.py

@@ -1,6 +1,12 @@
 """vlwm's side of the speed benchmark. Timing does not depend on weights, so paper-size ones are random."""
 
+import io
 import itertools
+import os
+import re
+import runpy
+import shutil
+from contextlib import redirect_stderr
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +15,8 @@ import h5py
 import hdf5plugin
 import numpy as np
 import torch
+from PIL import Image
+from public import camera_model, lone_plan  # noqa: F401 - a case of both sides
 from timing import serve, timed
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -21,6 +29,7 @@ from vlwm.model.linear import Linear, pack_for_inference
 from vlwm.model.world_model import Provenance, WorldModel
 from vlwm.report.statistics import rate
 from vlwm.runtime.devices import resolve_device, resolve_dtype
+from vlwm.runtime.threads import on_free_cores
 from vlwm.tasks import get_task
 from vlwm.training.loop import Trainer
 from vlwm.training.optimiser import Optimiser
@@ -33,8 +42,7 @@ def paper_model(method="vlwm"):
 
 def arithmetic(work, precision, device):
     """The floating-point operations in the matrix products of `work`, and the format that they use."""
-    packed = {torch.ops.mkldnn._linear_pointwise: lambda x, *_, out_shape, **__: 2 * x[-1] * np.prod(out_shape)}
-    with FlopCounterMode(display=False, custom_mapping=packed) as counter:
+    with FlopCounterMode(display=False) as counter:
         work()
     dtype = resolve_dtype(precision, resolve_device(device))
     return {"flops": float(counter.get_total_flops()), "dtype": str(dtype).removeprefix("torch.")}
@@ -53,7 +61,7 @@ def matrix_peak(device):
 
 
 def make_inputs(folder, episodes):
-    """A TwoRoom file in the published layout, with 100 frames to a chunk, and a paper-size model."""
+    """A TwoRoom file in the published layout, with 100 frames to a chunk; a small one; and a paper-size model."""
     folder = Path(folder)
     ours = vlwm.collect("tworoom", folder / "ours.h5", episodes=episodes)
     with h5py.File(ours) as source, h5py.File(folder / "published.h5", "w") as target:
@@ -63,12 +71,25 @@ def make_inputs(folder, episodes):
         pixels = target.create_dataset("pixels", shape, np.uint8, chunks=(100, *shape[1:]), **blosc)
         for first in range(0, len(pixels), 100):
             pixels[first : first + 100] = source["pixels"][first : first + 100]
-    few = list(itertools.islice(vlwm.open_dataset(ours), episodes // 10))
-    columns = {"frames": [e.frames for e in few], "action": [np.pad(e.actions, ((0, 1), (0, 0))) for e in few]}
-    np.savez(
-        folder / "small.npz", ep_len=[len(e.rows) for e in few], **{k: np.concatenate(v) for k, v in columns.items()}
-    )
+    vlwm.collect("tworoom", folder / "small.h5", episodes=100, image_size=64)
     checkpoint.save(paper_model(), folder / "model")
+    return {}
+
+
+def make_frames(folder):
+    from videos import camera_frames
+
+    frames = camera_frames(60)[0][[*range(0, 32, 4), -1]]
+    for i in range(2):
+        Image.fromarray(frames[-i]).resize((480, 480)).save(f"{folder}/{i}.png")  # the bundled model's shape
+    np.save(f"{folder}/frames.npy", frames)
+    return {}
+
+
+def make_recordings(folder, look, sizes):
+    from videos import write_recordings
+
+    write_recordings(Path(folder, look), look, sizes)
     return {}
 
 
@@ -78,20 +99,8 @@ def plan(device, problems, repeats, planner="p1", method="vlwm", precision="auto
     agent = vlwm.Agent(paper_model(method).to(device), planner, 0, precision, graphs, **search)
     frames, goals = np.random.default_rng(0).integers(256, size=(2, problems, 224, 224, 3), dtype=np.uint8)
     trial = partial(act, agent, frames, goals, steps)
-    counted = {} if graphs else arithmetic(trial, precision, device)  # this warms up too
-    return {"seconds": timed(trial, repeats, trial if graphs else None), "units": problems, **counted}
-
-
-def plan_bundled(name, planner, problems):
-    """All the agent's work in a trial of 50 steps, encoding included."""
-    task, rng = get_task(name), np.random.default_rng(0)
-    states = torch.from_numpy(np.stack([task.initial_state(rng) for _ in range(problems + 1)]))
-    agent, frames = vlwm.Agent(vlwm.load(name), planner), task.render(states, 64).numpy()
-    trial = partial(act, agent, frames[1:], frames[:-1], 50)
-    return {
-        "seconds": timed(trial, 3 if problems == 1 else 1, partial(agent.plan, frames[0], frames[1])),
-        "units": problems,
-    }
+    counted = {} if graphs else arithmetic(trial, precision, device)
+    return {"seconds": timed(trial, repeats, trial if graphs or repeats == 1 else None), "units": problems, **counted}
 
 
 def act(agent, frames, goals, steps):
@@ -132,7 +141,77 @@ def load(path, windows):
         for _ in range(windows // 16):
             corpus.frames(segments.batch(segments.sample(next(numbers), 16, 0)).rows)
 
-    return {"seconds": timed(epoch, 3, epoch), "units": windows}
+    first, *later = timed(epoch, 4)
+    return {"seconds": {"": later, "the first 512": [first]}, "units": windows}
+
+
+def video_passes(path):
+    """Every row of both cameras in a random order, at the default model's size. The first pass opens the data."""
+    corpora = []
+
+    def one_pass():
+        if not corpora:
+            corpora.append(Corpus([vlwm.open_dataset(path)], 64, torch.device("cpu"), 2 * 10**9, draw=False))
+        for rows in torch.randperm(len(corpora[0].actions)).split(32):
+            for camera in range(len(corpora[0].cameras)):
+                corpora[0].frames(rows.numpy(), camera)
+
+    cold, *warm = timed(one_pass, 4)
+    return {"seconds": {"cold": [cold], "warm": warm}, "units": len(corpora[0].actions)}
+
+
+def train_on_videos(path, keep):
+    """The default recipe with few updates, so that what grows with the data shows. Its run may be kept for scoring."""
+    with TemporaryDirectory() as folder, redirect_stderr(io.StringIO()) as said:
+        run = Path(path).parent.with_name("run") if keep else folder
+        shutil.rmtree(run, ignore_errors=True)
+        seconds = timed(partial(vlwm.train, path, run, perception_steps=40, steps=40, cache_gb=0.5))
+    waited = re.search(r"waited for data (\d+)%", said.getvalue())
+    return {"seconds": seconds, "units": 1, "notes": {"percent_waiting_for_data": int(waited[1])}}
+
+
+def updates(path):
+    """One update of each stage of the default recipe: on the threads that vlwm chooses, on one, and on all."""
+    model, stages, _ = prepare([vlwm.open_dataset(path)], presets.cpu(), torch.device("cpu"), Hardware())
+    trainer, steps, most = Trainer(model, Path(), resolve_dtype("auto", model.device)), [], torch.get_num_threads()
+    with on_free_cores():
+        for stage in stages:
+            model.eval()
+            stage.begin()
+            optimiser = Optimiser(stage.trained.train(), stage.optim, trainer.dtype)
+            steps.append(partial(trainer.updater(stage, optimiser), stage.steps // 2))
+            steps[-1]()
+
+    def each_stage():
+        for step in steps:
+            step()
+
+    seconds = {"by default": timed(each_stage, 12)}
+    for name, count, repeats in (("one thread", 1, 12), ("all threads", most, 3)):
+        os.environ["OMP_NUM_THREADS"] = str(count)
+        torch.set_num_threads(count)
+        seconds[name] = timed(each_stage, repeats)
+    return {"seconds": seconds, "units": 1}
+
+
+def exported(frames, plans):
+    """Exporting, and the example's client. Its actions are compared with plain torch's, on the same noise."""
+    model, (*frames, goal) = camera_model(), np.load(frames)
+    with TemporaryDirectory() as folder:
+        seconds = {"export": timed(partial(vlwm.export, model, f"{folder}/a.onnx"))}
+        client = runpy.run_path(Path(__file__).parent.parent / "examples/onnx_policy.py")["Policy"](f"{folder}/a.onnx")
+    agent, shown, gaps = vlwm.Agent(model), itertools.cycle(frames), []
+    agent.graphs.enabled = agent.planner.graphs.enabled = False
+    seconds["a plan"] = timed(lambda: client.plan({"frame": next(shown), "goal": goal}), plans)
+    seconds["a plan in plain torch"] = timed(lambda: agent.plan(next(shown), goal), plans // 4)
+    for seed, frame in zip(range(plans), shown, strict=False):
+        noise = torch.randn(client.about["noise_shape"], generator=torch.Generator().manual_seed(seed)).numpy()
+        fixed = {"last_action": np.full(2, np.nan, np.float32), "steps_left": np.array(0)}
+        (actions,) = client.session.run(["actions"], {"frame": frame, "goal": goal, "noise": noise, **fixed})
+        agent.seed = seed
+        agent.reset()
+        gaps.append(float(np.abs(agent.plan(frame, goal) - actions[: model.frameskip]).max()))
+    return {"seconds": seconds, "units": 1, "notes": {"largest_difference": max(gaps)}}
 
 
 def collect(task, episodes):
@@ -143,13 +222,13 @@ def collect(task, episodes):
 
 
 def convert(path):
-    return call("convert", path, out="a.h5") | {"units": int(vlwm.open_dataset(path).lengths.sum())}
+    return call("convert", [path], out="OUT/a.h5") | {"units": int(vlwm.open_dataset(path).lengths.sum())}
 
 
-def call(name, subject, **options):
+def call(name, operands, **options):
     with TemporaryDirectory() as folder:
-        options |= {"out": Path(folder, options["out"])} if "out" in options else {}
-        return {"seconds": timed(partial(getattr(vlwm, name), subject, **options)), "units": 1}
+        options |= {"out": options["out"].replace("OUT", folder)} if "out" in options else {}
+        return {"seconds": timed(partial(getattr(vlwm, name), *operands, **options)), "units": 1}
 
 
 def draw(task, size):
@@ -163,25 +242,8 @@ def draw(task, size):
 
 def evaluate(device, model, path, trials, candidates, iterations):
     search = {"planners": ["p1"], "candidates": candidates, "elites": candidates // 10, "iterations": iterations}
-    return {"seconds": _evaluation(model, path, trials=trials, device=device, **search), "units": trials}
-
-
-def evaluate_bundled(trials):
-    return {"seconds": _evaluation("pusht", None, trials=trials, device="cpu"), "units": 1}
-
-
-def _evaluation(model, path, **options):
-    with TemporaryDirectory() as out:
-        return timed(partial(vlwm.evaluate, model, path, offsets=[75], controls=False, out=out, **options))
-
-
-def probe(path, frames):
-    return {"seconds": timed(partial(vlwm.probe, "tworoom", path, frames=frames, device="cpu")), "units": 1}
-
-
-def report(folders):
-    with TemporaryDirectory() as out:
-        return {"seconds": timed(partial(vlwm.write_report, *folders, out=Path(out) / "report.html"), 3), "units": 1}
+    options = {"offsets": [75], "trials": trials, "controls": False, "device": device, "out": "OUT"}
+    return call("evaluate", [model, path], **options, **search) | {"units": trials}
 
 
 def from_nothing(device, episodes, trials, **settings):
@@ -196,7 +258,7 @@ def from_nothing(device, episodes, trials, **settings):
                 vlwm.evaluate(Path(folder) / "run", offsets=[25], trials=trials, controls=False, device=device)
             )
 
-        return {"seconds": timed(work), "units": 1, "success": str(rate(outcomes))}
+        return {"seconds": timed(work), "units": 1, "notes": {"success": str(rate(outcomes))}}
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def solver(device, candidates, iterations):
     return solvers.CEMSolver(model, num_samples=candidates, n_steps=iterations, topk=candidates // 10, device=device)
 
 
-def plan(device, problems, horizon, candidates, iterations, repeats):
+def plan(device, problems, horizon, candidates, iterations, repeats, bfloat16=False):
     cem = solver(device, candidates, iterations)
     space = gymnasium.spaces.Box(-1, 1, (problems, 2))
     cem.configure(action_space=space, n_envs=problems, config=swm.PlanConfig(horizon, horizon, action_block=5))
@@ -58,7 +58,8 @@ def plan(device, problems, horizon, candidates, iterations, repeats):
         cem.solve({key: value[:1] for key, value in info.items()})
         cem.n_steps = iterations
 
-    return {"seconds": timed(lambda: cem.solve(info), repeats, warm_up), "units": problems}
+    with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
+        return {"seconds": timed(lambda: cem.solve(info), repeats, warm_up), "units": problems}
 
 
 def train(device, frames, repeats):
@@ -94,7 +95,8 @@ def load(path, windows):
         for _ in loader:
             pass
 
-    return {"seconds": timed(epoch, 3, epoch), "units": windows}
+    first, *later = timed(epoch, 4)
+    return {"seconds": {"": later, "the first 512": [first]}, "units": windows}
 
 
 def make_lance(folder):

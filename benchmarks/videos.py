@@ -1,6 +1,6 @@
 """LeRobot recordings of any length for the benchmarks: two cameras of 640 × 480, in the v2.1 layout.
 
-A few episodes of wild PushT are encoded once, and linked to as often as needed.
+A few episodes of PushT are encoded once, and linked to as often as needed.
 """
 
 import json
@@ -20,7 +20,7 @@ WIDTH, HEIGHT, DISTINCT, ROWS = 640, 480, 4, 330
 PATHS = {"data_path": "data/{episode_index}.parquet", "video_path": "videos/{video_key}/{episode_index}.mp4"}
 
 
-def camera_frames(count, seed=0, look="wild"):
+def camera_frames(count, seed=0, look="plain"):
     """PushT under a demonstrator's actions, as a camera's frames; and the actions and the pusher's places."""
     env, rows = gymnasium.make("vlwm/PushT-v0", look=look), []
     shown = demonstrate(get_task("pusht").demonstrator(), [seed], 0)[0]
@@ -31,12 +31,12 @@ def camera_frames(count, seed=0, look="wild"):
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
-def make_recordings(folder, sizes):
+def write_recordings(folder, look, sizes):
     """A dataset `folder/N` for each number of episodes in `sizes`."""
     (folder / "clips").mkdir(parents=True)
     taken, rng = [], np.random.default_rng(0)
     for number in range(DISTINCT):
-        frames, *numbers = camera_frames(ROWS, number)
+        frames, *numbers = camera_frames(ROWS, number, look)
         for camera, view in zip(CAMERAS, (frames, frames[:, ::-1]), strict=True):
             write_video(folder / f"clips/{camera}{number}.mp4", view)
         taken.append(dict(zip(("action", STATE), numbers, strict=True)))

@@ -32,13 +32,16 @@ def demo(
         trials: Held-out trials at each offset.
     """
     size, episodes = settings.get("image_size", get_preset(preset).model.image_size), 60 if preset == "smoke" else 4000
-    data = vlwm.collect("tworoom", out / "tworoom.h5", episodes=episodes, image_size=size)
+    frames: Literal["all", "block"] = "all" if preset == "smoke" or "frameskip" in settings else "block"
+    data = vlwm.collect("tworoom", out / "tworoom.h5", episodes=episodes, image_size=size, frames=frames)
     if preset == "cpu" and not settings.keys() & {"encoder", "backbone"}:
-        settings.setdefault("perception_steps", 1500)  # one dot is soon learned
+        settings.setdefault("perception_steps", 600)  # one dot is soon learned
         settings.setdefault("guide_ratio", 0.7)
+        if not settings.keys() & {"method", "steps", "epochs", "batch_size", "curriculum"}:
+            settings |= {"steps": 1400, "batch_size": 128, "curriculum": False}
     vlwm.train(data, out, preset, **settings)
     vlwm.drift(out, out=out)
-    vlwm.imagine(out, decoder_steps=5 if preset == "smoke" else 600)
+    vlwm.imagine(out, decoder_steps=5 if preset == "smoke" else 400)
     evaluate(str(out), planner=("guided", "p1"), trials=trials)
 
 
