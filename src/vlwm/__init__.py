@@ -74,5 +74,6 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"vlwm.{_HOMES[name]}"), name)
 
 
-for _name in ("TwoRoom", "PushT", "Cube"):
-    gymnasium.register(f"vlwm/{_name}-v0", "vlwm.tasks.env:TaskEnv", kwargs={"task": _name.lower()})
+_IDS = {"tworoom": "TwoRoom", "pusht": "PushT", "cube": "Cube", "cube-double": "CubeDouble", "scene": "Scene"}
+for _task, _name in _IDS.items():
+    gymnasium.register(f"vlwm/{_name}-v0", "vlwm.tasks.env:TaskEnv", kwargs={"task": _task})

@@ -55,10 +55,11 @@ def collect(
     """Record episodes of a task or a Gymnasium environment to an HDF5 file. The same command again resumes.
 
     Args:
-        task: tworoom, pusht, cube, a Gymnasium id, or module:factory.
+        task: tworoom, pusht, cube, cube-double, scene, a Gymnasium id, or module:factory.
         out: The file to write.
         policy: For an environment: module:function, from an observation to an action. By default random.
             For cube: plan or markov, OGBench's oracles; by default a mixture of both with mistakes and recoveries.
+            play makes OGBench's play data, and is the one policy of cube-double and scene.
     """
     print(vlwm.collect(task, out, demos=demos, policy=policy, **settings))
 

@@ -16,8 +16,10 @@ class CollectConfig(Settings):
     frames: Literal["all", "block", "none"] = setting(
         "all", "Store every frame, every fifth, or none. Missing frames are drawn from the states on use."
     )
-    look: Literal["plain", "wild"] = setting(
-        "plain", "wild gives each episode its own background, light and camera pose, with distractors and noise."
+    look: Literal["auto", "plain", "wild", "ogbench"] = setting(
+        "auto",
+        "wild gives each episode its own background, light and camera pose, with distractors and noise. "
+        "ogbench is that of OGBench's visual tasks. auto is ogbench for the play policy, and otherwise plain.",
     )
     pace: float = setting(1.0, "Above 1, each episode runs up to this many times faster than usual.", 1, 10)
     max_steps: int = setting(0, "Most steps in a Gymnasium episode; 0 takes its own limit, or else 200.", 0, 100_000)

@@ -19,7 +19,7 @@ class _CollectConfig(TypedDict, total=False):
     seed: int
     image_size: int
     frames: Literal["all", "block", "none"]
-    look: Literal["plain", "wild"]
+    look: Literal["auto", "plain", "wild", "ogbench"]
     pace: float
     max_steps: int
 
@@ -147,6 +147,7 @@ class _AgentConfig(TypedDict, total=False):
     cuda_graphs: bool
 
 class _Protocol(TypedDict, total=False):
+    goals: Literal["recorded", "ogbench"]
     offsets: int | Sequence[int]
     budget: int | str
     controls: bool
@@ -155,7 +156,7 @@ class _TrialConfig(TypedDict, total=False):
     trials: int
     split: Literal["test", "validation", "all"]
     unsolved: bool
-    look: Literal["auto", "plain", "wild"]
+    look: Literal["auto", "plain", "wild", "ogbench"]
     policy: str
     seed: int
 

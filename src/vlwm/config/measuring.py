@@ -11,16 +11,16 @@ from vlwm.errors import require
 class TrialConfig(Settings):
     """Which trials an evaluation runs."""
 
-    trials: int = setting(100, "Trials at each offset.", 1, 100_000)
+    trials: int = setting(100, "Trials at each offset; or of each OGBench goal, where the default is 50.", 1, 100_000)
     split: Literal["test", "validation", "all"] = setting(
         "test", "Episodes to draw from: choose on validation, report on test; all includes training episodes."
     )
     unsolved: bool = setting(False, "Draw only trials whose goal does not hold at the start.")
-    look: Literal["auto", "plain", "wild"] = setting(
+    look: Literal["auto", "plain", "wild", "ogbench"] = setting(
         "auto", "How a built-in task is drawn; auto takes the look of the data, or for fresh episodes the model's."
     )
     policy: str = setting(
-        "", "Draw trials from fresh episodes of this demonstrator: for cube, plan, markov or mixture."
+        "", "Draw trials from fresh episodes of this demonstrator: for cube, plan, markov, play or mixture."
     )
     seed: int = setting(0, "Decides the trials and the planner's random draws.", 0, 2**31)
 
@@ -41,6 +41,9 @@ class DecoderConfig(Settings):
 class Protocol(Settings):
     """What is asked in a trial, and of whom besides the planners."""
 
+    goals: Literal["recorded", "ogbench"] = setting(
+        "recorded", "Later frames of held-out episodes; or OGBench's five goals, in its own environments."
+    )
     offsets: tuple[int, ...] = setting((25, 50, 75, 100), "Steps between a trial's start and its goal.", 1)
     budget: int | str = setting(50, "Steps allowed, or a multiple of the offset such as 2x.")
     controls: bool = setting(True, "Also run random actions, doing nothing, and the recorded actions.")

@@ -251,7 +251,8 @@ class Dataset:
         """Of frames from all over the file; or, where it stores none, of the states that they are drawn from."""
         if self.stored is None:
             assert self.simulated
-            return hashlib.sha256(self.simulated.states.tobytes() + b"wild" * (self.look == "wild")).hexdigest()[:8]
+            look = self.look.encode() * (self.look != "plain")
+            return hashlib.sha256(self.simulated.states.tobytes() + look).hexdigest()[:8]
         views = [self.view(camera) for camera in self.cameras]
         episodes, digest = np.unique(np.linspace(0, len(self) - 1, _SAMPLED_FRAMES).astype(int)), hashlib.sha256()
         for row in self.offsets[episodes] + self.lengths[episodes] // 2 // self.frame_stride * self.frame_stride:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Unpack
@@ -43,6 +43,8 @@ def collect(
     """
     keywords.check(settings, keywords.Collecting)
     job = _Recording(task, Path(demos).expanduser() if demos else None, policy, CollectConfig.of(settings))
+    if job.config.look == "auto":
+        job = replace(job, config=replace(job.config, look="ogbench" if job.policy_name == "play" else "plain"))
     recipe, count, size = job.recipe(), job.config.episodes, make_task(task).episodes_per_batch
     return make_dataset(
         job,
@@ -63,7 +65,7 @@ class _Recording(Job):
     demos: Path | None
     policy: PolicyLike | None
     config: CollectConfig
-    usual = CollectConfig().flat()
+    usual = CollectConfig(look="plain").flat()
 
     def recipe(self) -> dict[str, Any]:
         """Building the demonstrator here refuses bad input before anything is written."""
@@ -96,7 +98,7 @@ class _Recording(Job):
         return {**origin, "frame_stride": self.stride, **drawn}
 
     def write(self, writer: Hdf5Writer, episodes: range) -> None:
-        task, size = make_task(self.task), self.config.image_size
+        task, size = make_task(self.task).in_look(self.config.look), self.config.image_size
         step = max(1, _FRAME_BYTES_PER_WRITE // (3 * size**2))
         trajectories = demonstrate(_demonstrator(self), episodes, self.config.seed)
         for episode, trajectory in zip(episodes, trajectories, strict=True):
@@ -125,7 +127,7 @@ class _Recording(Job):
 
 @lru_cache(maxsize=1)
 def _demonstrator(job: _Recording) -> Demonstrator:
-    task, config = make_task(job.task), job.config
+    task, config = make_task(job.task).in_look(job.config.look), job.config
     if isinstance(task, GymTask):
         plain = config.frames != "none" and config.pace == 1 and config.look == "plain" and not job.demos
         require(plain, "--frames none, --pace, --look and --demos are for the built-in tasks.")

@@ -1,12 +1,13 @@
 """Opening a dataset, and linking it to the task whose states it holds."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
+from torch import Tensor
 
 from vlwm.config import keywords
 from vlwm.config.reading import NO_STATE, ReadConfig
@@ -117,11 +118,15 @@ def from_trajectories(task: str, trajectories: Sequence[Trajectory], image_size:
     return dataset
 
 
+def drawing(task: str, look: str) -> Callable[..., Tensor]:
+    """The task is looked up on use, so that training on stored frames needs no simulator."""
+    return lambda *what: get_task(task).in_look(look).draw(*what)
+
+
 def _link(dataset: Dataset, task: str, states: np.ndarray) -> None:
-    # The task is looked up on use, so that training on stored frames needs no simulator.
     dataset.task = task
     shots = episode_shots(states, dataset.offsets, dataset.lengths) if dataset.look == "wild" else None
-    dataset.simulated = Simulated(task, states, lambda *what: get_task(task).draw(*what), shots)
+    dataset.simulated = Simulated(task, states, drawing(task, dataset.look), shots)
     if dataset.sources is None:
         # The published PushT file does not say which episodes replay one demonstration; their starts do.
         distinct, groups = np.unique(episode_keys(dataset), return_inverse=True)

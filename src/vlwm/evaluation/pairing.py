@@ -10,7 +10,7 @@ from vlwm.config import Device, ReadConfig, TrialConfig
 from vlwm.data.dataset import Dataset, Simulated
 from vlwm.data.split import known_among
 from vlwm.datasets.collection import demonstrate
-from vlwm.datasets.opening import DataLike, for_robot, from_trajectories, open_dataset
+from vlwm.datasets.opening import DataLike, drawing, for_robot, from_trajectories, open_dataset
 from vlwm.errors import VlwmError, require
 from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.runs.loading import load
@@ -79,9 +79,8 @@ def in_look(dataset: Dataset, look: str) -> Dataset:
     if known is None or known.task not in BENCHMARKS:
         raise VlwmError(f"--look is for the built-in tasks, and {dataset.name} has no states of one.")
     shots = episode_shots(known.states, dataset.offsets, dataset.lengths) if look == "wild" else None
-    return replace(
-        dataset, look=look, views={}, drawn_size=max(dataset.frame_shape), simulated=replace(known, shots=shots)
-    )
+    known = replace(known, shots=shots, render=drawing(known.task, look))
+    return replace(dataset, look=look, views={}, drawn_size=max(dataset.frame_shape), simulated=known)
 
 
 def scene_mismatch(model: WorldModel, dataset: Dataset) -> str | None:

@@ -2,16 +2,16 @@
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
 from vlwm import checkpoint
-from vlwm.config import TrialConfig, keywords
+from vlwm.config import Device, TrialConfig, keywords
 from vlwm.config.measuring import Protocol
 from vlwm.config.search import AgentConfig, GuidedConfig, PlanConfig
 from vlwm.data.dataset import Dataset
@@ -25,16 +25,21 @@ from vlwm.evaluation.trials import Trials, draw_trials, eligible_episodes
 from vlwm.model.world_model import ModelLike, WorldModel
 from vlwm.planning.agent import Agent, default_planner, settings_read
 from vlwm.runs import records
+from vlwm.runs.loading import load
 from vlwm.runs.records import CONTROLS, Outcome
 from vlwm.runs.run import Run
 from vlwm.runtime import distributed
-from vlwm.runtime.console import ProgressBar
+from vlwm.runtime.console import ProgressBar, note
 from vlwm.runtime.threads import on_free_cores
+from vlwm.tasks import get_task
 from vlwm.tasks.base import Benchmark, Task
 from vlwm.tasks.gym import EnvLike
 
 MAX_BUDGET = 10_000
 _TRIALS_PER_BATCH = 500
+_OFFICIAL_TASKS, _OFFICIAL_TRIALS = ("cube", "cube-double", "scene"), 50
+_FIXED_BY_OGBENCH = ("offsets", "budget", "unsolved", "look", "policy")
+Key = TypeVar("Key")
 
 
 @on_free_cores()
@@ -53,6 +58,7 @@ def evaluate(
 
     `data` defaults to a run's own, or else to fresh episodes. `task` is the environment, if it is not a built-in one.
     `transform` changes each batch of 224 px frames and goals before the agent sees it; its name labels the rows.
+    With `goals="ogbench"` the trials and their 64 px frames are OGBench's, and each is saved as it ends.
     """
     keywords.check(settings, keywords.Evaluating)
     planners = [planners] if isinstance(planners, str) else planners
@@ -67,18 +73,13 @@ def evaluate(
     budgets = {offset: _budget_steps(protocol.budget, offset) for offset in protocol.offsets}
     require(budgets, "offsets is empty; give at least one.")
     distributed.start()
+    if protocol.goals == "ogbench":
+        given = {"data": data, "task": task} | {name: settings.get(name) for name in _FIXED_BY_OGBENCH}
+        extra = " or ".join(f"--{name}" for name, value in given.items() if value is not None and value is not False)
+        require(not extra, f"OGBench fixes its own trials, so --goals ogbench takes no {extra}.")
+        return _on_official_goals(model, planners, solver, transform, Run.for_results(model, out), settings)
     loaded, dataset = open_pair(model, data, settings, config)
-    make_agent = partial(
-        Agent, loaded, seed=config.seed, solver=solver, unfamiliar="hold", **AgentConfig.given(settings)
-    )
-    names = [name for name in planners or [default_planner(loaded)] if name not in CONTROLS]
-    search = PlanConfig.given(settings) | GuidedConfig.given(settings)
-    agents = [
-        make_agent(planner=name, **own) for name, own in _settings_by_planner(loaded, names, solver, search).items()
-    ]
-    suffix = f"+{transform.__name__.strip('<>')}" if transform else ""
-    policies: dict[str, Agent | None] = {agent.planner.label + suffix: agent for agent in agents}
-    policies |= dict.fromkeys(name for name in CONTROLS if protocol.controls or name in planners)
+    policies = _policies(loaded, planners, solver, transform, settings, CONTROLS)
     if mismatch := scene_mismatch(loaded, dataset):
         raise VlwmError(mismatch)
     dataset, simulator = with_simulator(dataset, task)
@@ -88,30 +89,94 @@ def evaluate(
     check_redraw(dataset, episodes)
     check_replay(dataset, simulator, episodes)
     dataset = in_look(dataset, config.look)
+    simulator = simulator.in_look(dataset.look)
     all_trials = [draw_trials(dataset, simulator, episodes, offset, config) for offset in budgets]
     run = Run.for_results(model, out)
     runner = _Runner(loaded, checkpoint.fingerprint(loaded), simulator, config, run.folder, transform)
     trial_set = distributed.on_leader(lambda: _trial_set(dataset, simulator, episodes, config))
-    cells = {
-        (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset]): (agent, trials)
+    jobs = {
+        (runner.fingerprint, trial_set, label, trials.offset, budgets[trials.offset]): (
+            f"{label} at offset {trials.offset}",
+            partial(runner.run, label, agent, trials, trial_set, budgets[trials.offset]),
+        )
         for label, agent in policies.items()
         for trials in all_trials
     }
-    with run.writing(dataset), ProgressBar() as bar:
+    return _completed(run, jobs, lambda outcome: outcome.cell, dataset)
+
+
+def _on_official_goals(
+    name: ModelLike,
+    planners: Sequence[str],
+    solver: str | None,
+    transform: Transform | None,
+    run: Run,
+    settings: Mapping[str, Any],
+) -> list[Outcome]:
+    model, config = load(name, Device.of(settings).device), TrialConfig.of({"trials": _OFFICIAL_TRIALS, **settings})
+    known = model.provenance
+    require(
+        known.task in _OFFICIAL_TASKS,
+        f"OGBench has goals for {', '.join(_OFFICIAL_TASKS)}, but this model learned {known.task or 'another task'}.",
+    )
+    require(config.split != "all", "OGBench's trials are in no dataset; choose --split test or validation.")
+    require("replay" not in planners, "OGBench's goals have no recorded actions to replay; leave out that control.")
+    policies = _policies(model, planners, solver, transform, settings, ("random", "nothing"))
+    task: Any = get_task(str(known.task)).in_look(known.look)
+    if known.look == "wild" or not task.faint_arm:
+        note(f"The model learned the {known.look} look, not OGBench's. Train on data from collect --policy play.")
+    from vlwm.evaluation.official import GOALS, OfficialRunner  # which needs the simulator
+
+    runner = OfficialRunner(model, checkpoint.fingerprint(model), task, config, run.folder, transform)
+    jobs = {
+        (runner.fingerprint, runner.trial_set, label, episode): (label, partial(runner.run, label, agent, episode))
+        for label, agent in policies.items()
+        for episode in range(config.trials * len(GOALS))
+    }
+    return _completed(run, jobs, lambda o: (o.model, o.trial_set, o.planner, o.episode))
+
+
+def _policies(
+    model: WorldModel,
+    planners: Sequence[str],
+    solver: str | None,
+    transform: Transform | None,
+    settings: Mapping[str, Any],
+    controls: Sequence[str],
+) -> dict[str, Agent | None]:
+    """The agents, and then the controls, by their labels."""
+    seed, search = TrialConfig.of(settings).seed, PlanConfig.given(settings) | GuidedConfig.given(settings)
+    make_agent = partial(Agent, model, seed=seed, solver=solver, unfamiliar="hold", **AgentConfig.given(settings))
+    names = [name for name in planners or [default_planner(model)] if name not in CONTROLS]
+    agents = [
+        make_agent(planner=name, **own) for name, own in _settings_by_planner(model, names, solver, search).items()
+    ]
+    suffix = f"+{transform.__name__.strip('<>')}" if transform else ""
+    wanted = dict.fromkeys(name for name in controls if Protocol.of(settings).controls or name in planners)
+    return {agent.planner.label + suffix: agent for agent in agents} | wanted
+
+
+def _completed(
+    run: Run,
+    jobs: Mapping[Key, tuple[str, Callable[[], list[Outcome]]]],
+    key: Callable[[Outcome], Key],
+    *datasets: Dataset,
+) -> list[Outcome]:
+    """The outcomes of `jobs`, each a description and its work. Only those that `run` lacks are done, and saved."""
+    with run.writing(*datasets), ProgressBar() as bar:
         saved = distributed.on_leader(run.outcomes)
-        finished = {outcome.cell for outcome in saved}
-        missing = [cell for cell in cells if cell not in finished]
-        line = bar.add_task("evaluation", total=len(cells), completed=len(cells) - len(missing))
-        for first in range(0, len(missing), distributed.ranks()):  # a cell for each rank at a time
+        finished = set(map(key, saved))
+        missing = [job for name, job in jobs.items() if name not in finished]
+        line = bar.add_task("evaluation", total=len(jobs), completed=len(jobs) - len(missing))
+        for first in range(0, len(missing), distributed.ranks()):  # a job for each rank at a time
             turn, outcomes = missing[first : first + distributed.ranks()], []
-            for cell in distributed.share(turn):
-                *_, label, offset, steps = cell
-                bar.update(line, description=f"{label} at offset {offset}")
-                outcomes = runner.run(label, *cells[cell], trial_set, steps)
+            for description, work in distributed.share(turn):
+                bar.update(line, description=description)
+                outcomes = work()
             saved += [outcome for part in distributed.gather(outcomes) for outcome in part]
             distributed.on_leader(partial(run.write_outcomes, saved))
             bar.update(line, advance=len(turn), description="evaluation")
-    return [outcome for outcome in saved if outcome.cell in cells]
+    return [outcome for outcome in saved if key(outcome) in jobs]
 
 
 @dataclass(frozen=True)
@@ -194,5 +259,5 @@ def _trial_set(dataset: Dataset, task: Task, episodes: np.ndarray, config: Trial
     pool = zlib.crc32(episodes.tobytes(), int(dataset.fingerprint, 16))
     if not isinstance(task, Benchmark):
         pool ^= rules_fingerprint(dataset, task, episodes)
-    kind = config.split + "-unsolved" * config.unsolved + "-wild" * (dataset.look == "wild")
+    kind = config.split + "-unsolved" * config.unsolved + f"-{dataset.look}" * (dataset.look != "plain")
     return f"{kind}-{pool:08x}-seed{config.seed}-n{config.trials}"

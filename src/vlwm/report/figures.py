@@ -37,7 +37,7 @@ def success_figure(table: Table) -> Figure:
         elif label != "solved at the start":
             errors = np.maximum([share - low, high - share], 0)
             axes.errorbar(offsets, share, errors, marker="o", capsize=3, label=verbatim(label))
-    axes.set(xlabel="goal offset (steps)", ylabel="success (%)", ylim=(-3, 103), xticks=table.offsets)
+    axes.set(xlabel="goal offset (steps)", ylabel="success (%)", ylim=(-3, 103), xticks=list(table.columns))
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
     return figure
 

@@ -17,7 +17,7 @@ from vlwm.report.fonts import save_figure
 from vlwm.report.items import Cell, Item, Plot, Row, Section, Sheet
 from vlwm.report.run_files import RunFiles, name_models
 from vlwm.report.statistics import paired
-from vlwm.report.tables import Rows, Table, grouped, make_tables
+from vlwm.report.tables import Rows, Table, by_column, make_tables
 from vlwm.report.verdicts import verdict_sections
 from vlwm.runs import records
 from vlwm.runtime.files import require_ours, write_text
@@ -27,6 +27,10 @@ TRIAL_NOTE = (
     "A trial starts at a recorded frame. Its goal is the frame offset steps later, and it succeeds if the goal holds "
     "after any step of the budget. Under each rate stand its 95% interval and its count. The controls are random "
     "actions, doing nothing, and a replay of the recorded actions."
+)
+OFFICIAL_NOTE = (
+    "A trial is an episode of OGBench's own environment, with its goal image, step limit and success rule. Under "
+    "each rate stand its 95% interval and its count. The controls are random actions and doing nothing."
 )
 PAIRED_NOTE = "Points of success gained on identical trials, with the 95% interval and a two-sided test."
 
@@ -53,8 +57,9 @@ def run_sections(runs: Sequence[RunFiles]) -> Iterator[Section]:
     names = name_models(runs)
     for run in runs:
         yield from verdict_sections(run)
-    for i, table in enumerate(make_tables([outcome for run in runs for outcome in run.outcomes], names)):
-        yield Section(table.title, "" if i else TRIAL_NOTE, _success_items(table))
+    notes = {False: TRIAL_NOTE, True: OFFICIAL_NOTE}
+    for table in make_tables([outcome for run in runs for outcome in run.outcomes], names):
+        yield Section(table.title, notes.pop(table.official, ""), _success_items(table))
     imagined = pictures.imagined_by_stretches(runs, names)
     rows = [row for models in imagined for row in pictures.imagined_rows("Imagined", models)]
     yield Section("Imagined rollouts", pictures.IMAGINED_NOTE, rows)
@@ -74,23 +79,23 @@ def run_sections(runs: Sequence[RunFiles]) -> Iterator[Section]:
 
 
 def rate_sheet(title: str, table: Table, rows: Rows, folded: bool = False) -> Sheet:
-    cells = {label: [Cell.of_rate(r[o]) if o in r else None for o in table.offsets] for label, r in rows.items()}
-    return Sheet(title, [f"offset {offset}" for offset in table.offsets], cells, folded=folded)
+    cells = {label: [Cell.of_rate(r[o]) if o in r else None for o in table.columns] for label, r in rows.items()}
+    return Sheet(title, list(table.columns.values()), cells, folded=folded)
 
 
 def _success_items(table: Table) -> list[Item]:
     success = rate_sheet(f"Success, {table.title}", table, table.success)
-    items: list[Item] = [Plot(success.title, success_figure(table)), success]
+    items: list[Item] = [success] if table.official else [Plot(success.title, success_figure(table)), success]
     agents = {label: rows for label, rows in table.outcomes.items() if label not in records.CONTROLS}
     # Rows are compared with the baseline if it is there, and a lone planner with chance.
     preferred = [label for label, rows in agents.items() if rows[0].method == "lewm"] + list(agents)
     reference = preferred[0] if len(agents) > 1 else "random"
     if agents and reference in table.outcomes:
-        cells = {label: grouped(table.outcomes[label], lambda o: o.offset) for label in [*agents, reference]}
+        cells = {label: by_column(table.outcomes[label]) for label in [*agents, reference]}
         base = cells.pop(reference)
         gains = {
             label: [
-                Cell.of_difference(paired(own[o], base[o])) if o in own and o in base else None for o in table.offsets
+                Cell.of_difference(paired(own[o], base[o])) if o in own and o in base else None for o in table.columns
             ]
             for label, own in cells.items()
         }

@@ -100,7 +100,7 @@ def trial_animations(run: RunFiles, outcomes: Sequence[Outcome], prefix: str = "
     shown = [(o, files[name]) for o in outcomes if (name := records.animation_name(o)) in files]
     return [
         Animation(
-            f"{prefix}{o.planner}, offset {o.offset}: "
+            f"{prefix}{o.planner}, {f'goal {o.goal}' if o.goal else f'offset {o.offset}'}: "
             + (f"reached at step {o.steps}" if o.success else f"missed in {o.budget} steps"),
             path.read_bytes(),
             o.success,

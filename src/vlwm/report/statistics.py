@@ -117,14 +117,14 @@ def mcnemar(wins: int, losses: int) -> float:
 
 
 def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference:
-    """Success of `first` less that of `second`, which ran the same trials, with any number of seeds each.
+    """Success of `first` less that of `second`, on the trials that both ran, with any number of seeds each.
 
     The interval is Agresti and Min's and the test McNemar's. Both give way to a bootstrap's, where trials are not
     independent and it is the more cautious.
     """
-    trials = sorted({outcome.trial for outcome in first})
-    assert set(trials) == {outcome.trial for outcome in second}
+    trials = sorted({outcome.trial for outcome in first} & {outcome.trial for outcome in second})
     place = {trial: i for i, trial in enumerate(trials)}
+    first, second = ([outcome for outcome in side if outcome.trial in place] for side in (first, second))
     gaps = np.zeros(len(trials))
     for sign, side in ((1, first), (-1, second)):
         places = [place[outcome.trial] for outcome in side]

@@ -15,18 +15,24 @@ from vlwm.runs.records import CONTROLS, Outcome
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 Rows = dict[str, dict[int, Rate]]
-"""Rates by row label and offset."""
+"""Rates by row label and column."""
+ALL_GOALS = 0
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
-    offsets: list[int]
+    columns: dict[int, str]
+    """The heading of each offset; or of each of OGBench's goals, and of all together."""
     success: Rows
     details: dict[str, Rows]
     """Further measures of the same trials, by heading."""
     outcomes: dict[str, list[Outcome]]
     """The trials behind each row."""
+
+    @property
+    def official(self) -> bool:
+        return ALL_GOALS in self.columns
 
 
 def grouped(items: Iterable[Value], key: Callable[[Value], Key]) -> dict[Key, list[Value]]:
@@ -36,13 +42,23 @@ def grouped(items: Iterable[Value], key: Callable[[Value], Key]) -> dict[Key, li
     return dict(groups)
 
 
+def by_column(outcomes: Sequence[Outcome]) -> dict[int, list[Outcome]]:
+    columns = grouped(outcomes, lambda o: o.goal or o.offset)
+    return columns | {ALL_GOALS: list(outcomes)} if outcomes[0].goal else columns
+
+
 def make_tables(outcomes: Sequence[Outcome], names: dict[str, str] | None = None) -> list[Table]:
     """One table for each task, set of trials and budget. Models with one name in `names` are pooled."""
     tables = []
     for (task, trial_set), same_trials in grouped(outcomes, lambda o: (o.task, o.trial_set)).items():
         split = trial_set.split("-")[0].replace("all", "training and held-out")
+        if same_trials[0].goal:
+            title = f"{task}: OGBench's goals, {split} trials, budget {same_trials[0].budget} steps"
+            tables.append(_table(title, same_trials, names or {}))
+            continue
         kind = f"{split} trials{' not solved at the start' * ('unsolved' in trial_set)}"
-        kind += f"{', wild look' * ('-wild-' in trial_set)}, data policy {same_trials[-1].policy or 'unknown'}"
+        kind += "".join(f", {look} look" for look in ("wild", "ogbench") if f"-{look}-" in trial_set)
+        kind += f", data policy {same_trials[-1].policy or 'unknown'}"
         for budget, chosen in _by_budget(same_trials).items():
             tables.append(_table(f"{task}: {kind}, budget {budget}", chosen, names or {}))
     return tables
@@ -59,7 +75,7 @@ def print_tables(tables: Iterable[Table], details: Sequence[str] = ("Not solved 
     console = result_console()
     for table in tables:
         grid = RichTable(
-            Column(overflow="fold"), *(f"offset {offset}" for offset in table.offsets), title=table.title,
+            Column(overflow="fold"), *table.columns.values(), title=table.title,
             caption="success (95% interval) successes/trials",
         )  # fmt: skip
         for heading, rows in {"": table.success, **table.details}.items():
@@ -67,7 +83,7 @@ def print_tables(tables: Iterable[Table], details: Sequence[str] = ("Not solved 
                 if heading:
                     grid.add_row(heading, style="bold")
                 for label, rates in rows.items():
-                    grid.add_row(label, *(str(rates.get(offset, "")) for offset in table.offsets))
+                    grid.add_row(label, *(str(rates.get(column, "")) for column in table.columns))
                 grid.add_section()
         console.print(grid)
 
@@ -91,10 +107,13 @@ def _table(title: str, outcomes: list[Outcome], names: dict[str, str]) -> Table:
 
     def rates(chosen: Iterable[Outcome], measure: str, name: Callable[[Outcome], str] = label) -> Rows:
         return {
-            row: {offset: rate(cell, measure) for offset, cell in grouped(rows, lambda o: o.offset).items()}
+            row: {column: rate(cell, measure) for column, cell in by_column(rows).items()}
             for row, rows in grouped(chosen, name).items()
         }
 
+    if outcomes[0].goal:
+        goals = {goal: f"goal {goal}" for goal in sorted({o.goal for o in outcomes if o.goal})}
+        return Table(title, goals | {ALL_GOALS: "all"}, rates(ordered, "success"), {}, grouped(ordered, label))
     trials = {o.trial: o for o in ordered}.values()
     success = rates(ordered, "success") | rates(trials, "solved_at_start", lambda o: "solved at the start")
     details = {}
@@ -103,4 +122,5 @@ def _table(title: str, outcomes: list[Outcome], names: dict[str, str]) -> Table:
     details["Goal still held at the end"] = rates(ordered, "held_at_end")
     if ordered[0].object_success is not None:
         details["Success by the block alone"] = rates(ordered, "object_success")
-    return Table(title, sorted({o.offset for o in outcomes}), success, details, grouped(ordered, label))
+    offsets = {offset: f"offset {offset}" for offset in sorted({o.offset for o in outcomes})}
+    return Table(title, offsets, success, details, grouped(ordered, label))

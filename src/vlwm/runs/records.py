@@ -62,6 +62,8 @@ class Outcome:
     """Success by the moved object alone, where the task's rule asks for more."""
     policy: str | None = None
     """What chose the actions in the episode, and so the goal; None if its file does not say."""
+    goal: int | None = None
+    """Which of OGBench's goals it is, from 1. Such a trial has no offset and no start: both are 0."""
 
     @property
     def cell(self) -> tuple[str, str, str, int, int]:

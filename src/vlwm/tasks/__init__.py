@@ -14,6 +14,8 @@ BENCHMARKS = {
     "tworoom": "vlwm.tasks.tworoom:TwoRoom",
     "pusht": "vlwm.tasks.pusht:PushT",
     "cube": "vlwm.tasks.cube:Cube",
+    "cube-double": "vlwm.tasks.cube:CubeDouble",
+    "scene": "vlwm.tasks.cube:Scene",
 }
 Columns = Callable[[str], np.ndarray]
 
@@ -30,7 +32,9 @@ def _like_pusht(read: Columns) -> np.ndarray:
 
 def _like_cube(read: Columns) -> np.ndarray:
     qpos = read("qpos")
-    return np.isclose(np.linalg.norm(qpos[:, 17:], axis=1), 1, atol=1e-3) & _within(qpos[:, 14:17], [0.1, -0.5, 0], 0.8)
+    return np.isclose(np.linalg.norm(qpos[:, 17:21], axis=1), 1, atol=1e-3) & _within(
+        qpos[:, 14:17], [0.1, -0.5, 0], 0.8
+    )
 
 
 # Task, action size and state columns; then, for a file that names no task, a column that it must also have, and
@@ -40,6 +44,8 @@ _LAYOUTS: tuple[tuple[str, int, dict[str, tuple[int]], str, Callable[[Columns], 
     ("tworoom", 2, {"proprio": (2,)}, "distance_to_target", lambda read: _within(read("proprio"), 13, 211)),
     ("pusht", 2, {"state": (7,)}, "proprio", _like_pusht),
     ("cube", 5, {"qpos": (21,), "qvel": (20,)}, "qpos", _like_cube),
+    ("cube-double", 5, {"qpos": (28,), "qvel": (26,)}, "qpos", _like_cube),
+    ("scene", 5, {"qpos": (25,), "qvel": (24,), "button_states": (2,)}, "qpos", _like_cube),
 )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from torch import Tensor
@@ -72,6 +72,11 @@ class Task(ABC):
         """As `render`; or, given `shots` (N, 2), in the wild look."""
         return self.render(states, size)
 
+    def in_look(self, look: str) -> Self:
+        """The same task, drawn in that look. The wild one is asked for frame by frame, with `shots`."""
+        require(look != "ogbench", f"{self.name} is not one of OGBench's tasks; choose the look plain or wild.")
+        return self
+
     @abstractmethod
     def distance(self, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """(N,) distances that the success rule limits, in the task's units."""
@@ -94,7 +99,7 @@ class Benchmark(Task):
 
     action_limit: ClassVar[float] = 1.0
     """Half-width of the Gymnasium action space."""
-    state_dim: ClassVar[int]
+    state_dim: int
     state_dtype: ClassVar[type] = np.float32
     policies: ClassVar[tuple[str, ...]] = ("scripted",)
     """The first is the benchmark's own; the last is the best to learn from."""

@@ -27,9 +27,9 @@ class TaskEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     def __init__(
         self, task: str, render_mode: str | None = None, image_size: int = REFERENCE_SIZE, look: str = "plain"
     ) -> None:
-        require(look in ("plain", "wild"), f"look is {look!r}; choose plain or wild.")
+        require(look in ("plain", "wild", "ogbench"), f"look is {look!r}; choose plain, wild or ogbench.")
         self.look = look
-        self.task = get_task(task)
+        self.task = get_task(task).in_look(look)
         self.render_mode = render_mode
         self.image_size = image_size
         limit = self.task.action_limit

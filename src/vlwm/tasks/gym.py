@@ -64,7 +64,8 @@ def _make(env: EnvLike) -> gymnasium.Env:
             raise VlwmError(f"Cannot make {env}: {error}") from None
         except gymnasium.error.Error as error:
             raise VlwmError(
-                f"Unknown task {env!r}; choose tworoom, pusht, cube, a Gymnasium id or module:factory. {error}"
+                f"Unknown task {env!r}; choose tworoom, pusht, cube, cube-double, scene, a Gymnasium id or "
+                f"module:factory. {error}"
             ) from None
     factory = _resolve(env)
     takes_mode = "render_mode" in inspect.signature(factory).parameters

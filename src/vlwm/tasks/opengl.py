@@ -59,7 +59,7 @@ def working_backend() -> str | None:
     )
 
 
-def new_context() -> Any:
-    """A MuJoCo `GLContext` for offscreen drawing."""
+def context_class() -> Any:
+    """MuJoCo's `GLContext` for offscreen drawing."""
     backend = working_backend()
-    return import_module(f"mujoco.{backend}" if backend in _LINUX_BACKENDS else "mujoco").GLContext(1, 1)
+    return import_module(f"mujoco.{backend}" if backend in _LINUX_BACKENDS else "mujoco").GLContext

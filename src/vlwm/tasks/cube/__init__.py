@@ -1,4 +1,4 @@
-"""OGBench-Cube: a UR5e arm picks up a cube and puts it down. The state is MuJoCo's qpos, then qvel."""
+"""OGBench's manipulation tasks: a UR5e arm moves cubes, presses buttons, and slides a drawer and a window."""
 
 import os
 
@@ -8,7 +8,7 @@ try:
     import mujoco  # noqa: F401
     import ogbench  # noqa: F401
 except ModuleNotFoundError as error:
-    raise VlwmError(f'The cube task needs {error.name}; run: pip install "vlwm[cube]"') from error
+    raise VlwmError(f'The arm tasks need {error.name}; run: pip install "vlwm[cube]"') from error
 except Exception as error:
     # MuJoCo loads the back end that this variable names as it is imported.
     if not os.environ.get("MUJOCO_GL"):
@@ -18,6 +18,6 @@ except Exception as error:
         "Unset it to have a working OpenGL back end chosen."
     ) from error
 
-from vlwm.tasks.cube.task import Cube
+from vlwm.tasks.cube.task import Cube, CubeDouble, Scene
 
-__all__ = ["Cube"]
+__all__ = ["Cube", "CubeDouble", "Scene"]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dgesv
 
 from vlwm.tasks.cube import scene
-from vlwm.tasks.cube.scene import ARM, GRIPPER_DRIVER, QPOS, QVEL
+from vlwm.tasks.cube.scene import ARM, GRIPPER_DRIVER, SINGLE, Layout
 
 ACTION_SCALE = np.array([0.05, 0.05, 0.05, 0.3, 1.0])
 """Change of the effector's x, y, z, yaw and gripper closure that an action of 1 asks for."""
@@ -23,6 +23,7 @@ _START_POSITION = np.array([0.425, 0, 0.275])
 _CLOSED_DRIVER_ANGLE = 0.8
 _CLOSED_GRIPPER_CONTROL = 255
 _FULL_CONTACT = 50
+_PRESSED_HEIGHT = -0.02
 _IK_ITERATIONS = 20
 _IK_TOLERANCE = 1e-4
 _IK_DAMPING = 1e-12 * np.eye(6)
@@ -41,21 +42,18 @@ def yaw_of(quaternions: np.ndarray) -> np.ndarray:
 
 def _compile_without_visuals(spec: mujoco.MjSpec) -> mujoco.MjModel:
     # The arm's meshes are only for show, as its links state their inertia; reading them takes a second.
-    for geom in spec.geoms:
-        if geom.meshname and "gripper/" not in geom.meshname:
-            spec.delete(geom)
-    for element in [*spec.meshes, *spec.lights]:
-        if "gripper/" not in element.name:
-            spec.delete(element)
-    spec.compiler.discardvisual = True
+    for_show = [mesh for mesh in spec.meshes if mesh.file.endswith(".obj")]
+    names = {mesh.name for mesh in for_show}
+    for element in [*(geom for geom in spec.geoms if geom.meshname in names), *for_show, *spec.lights]:
+        spec.delete(element)
     return spec.compile()
 
 
 class Physics:
     """A step depends on no earlier one, so one instance serves any number of copies, from one thread."""
 
-    def __init__(self) -> None:
-        self._model = _compile_without_visuals(scene.scene_spec())
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._model = layout, _compile_without_visuals(scene.scene_spec(layout))
         self._data = mujoco.MjData(self._model)
         self._pinch = self._data.site("arm/gripper/pinch")
         self._arm_model = _compile_without_visuals(scene.arm_spec())
@@ -66,7 +64,7 @@ class Physics:
         self._gripper_length = float(np.linalg.norm(flange.xpos - self._pinch.xpos))
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
-        state = np.zeros(scene.STATE_DIM)
+        state = np.zeros(SINGLE.qvel.stop)
         state[ARM] = self.solve_joints(_START_POSITION, rng.uniform(-np.pi, np.pi), _HOME_JOINTS)
         state[scene.CUBE_POSITION], yaw = random_placement(rng)
         state[scene.CUBE_QUATERNION] = math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)
@@ -86,13 +84,15 @@ class Physics:
 
     def drive(self, state: np.ndarray, joints: np.ndarray, closure: float) -> np.ndarray:
         """A step toward absolute targets."""
-        data = self._data
+        data, layout = self._data, self._layout
         data.ctrl[ARM], data.ctrl[-1] = joints, _CLOSED_GRIPPER_CONTROL * closure
-        data.qpos[:], data.qvel[:] = state[QPOS], state[QVEL]
+        data.qpos[:], data.qvel[:] = state[layout.qpos], state[layout.qvel]
         # The solver's first guess is not in the state; without it, replays are exact to the bit.
         data.qacc_warmstart[:] = 0
         mujoco.mj_step(self._model, data, nstep=SUBSTEPS)
-        return np.concatenate([data.qpos, data.qvel])
+        heights = layout.button_heights
+        pressed = (state[heights] > _PRESSED_HEIGHT) & (data.qpos[heights] <= _PRESSED_HEIGHT)
+        return np.concatenate([data.qpos, data.qvel, state[layout.buttons] != pressed])
 
     def last_contact(self) -> float:
         """The benchmark's measure, from 0 to 1, of the force on a finger at the end of the last step."""
@@ -129,19 +129,21 @@ class Physics:
         return angles.copy()
 
 
-@cache
-def shared_physics() -> Physics:
-    return Physics()
+_physics = cache(Physics)
+
+
+def shared_physics(layout: Layout = SINGLE) -> Physics:
+    return _physics(layout)
 
 
 class Copies:
     """Independent simulations; each costs only its state."""
 
-    def __init__(self, states: np.ndarray) -> None:
-        self._states = np.array(states, np.float64, order="C")
+    def __init__(self, layout: Layout, states: np.ndarray) -> None:
+        self._layout, self._states = layout, np.array(states, np.float64, order="C")
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> np.ndarray:
-        physics = shared_physics()
+        physics = shared_physics(self._layout)
         for copy in np.flatnonzero(active):
             self._states[copy] = physics.step(self._states[copy], actions[copy])
         return self._states.copy()

@@ -15,10 +15,12 @@ from vlwm.tasks import opengl
 from vlwm.tasks.base import REFERENCE_SIZE
 from vlwm.tasks.cube import scene
 from vlwm.tasks.cube.meshes import simplify
+from vlwm.tasks.cube.scene import SINGLE, Layout
 from vlwm.tasks.wild.picture import MARGIN, MATERIAL
 
 _ARM_GROUP, _COLLISION_GROUP = 2, 3
 _GRIPPER_PURPLE = (0.61, 0.28, 0.82, 1)
+_ARM_OPACITY, _PAD_OPACITY = 0.1, 0.5
 _SCENE_EXTENT = 0.7
 _SHADOW_CENTRE_X, _SHADOW_HALF_WIDTH = 0.22, 0.52  # the square of floor under the arm's working range
 _FLOOR_TILE = 0.1  # the floor is lit at the corners of tiles this wide
@@ -38,6 +40,7 @@ class _Detail:
     side: int = REFERENCE_SIZE
     """In the plain look, smaller views blur the floor's lines and save little time."""
     wild: bool = False
+    faint_arm: bool = False
 
     def cell(self, mesh: str) -> float:
         if "gripper/" not in mesh:
@@ -49,11 +52,13 @@ _FINE = _Detail(arm_cell=0.008, gripper_body_cell=0.004, finger_cell=0.004, shad
 # For frames of half size or less, where shrinking does the antialiasing.
 _COARSE = _Detail(arm_cell=0.014, gripper_body_cell=0.01, finger_cell=0.006, shadow_map_size=256, multisamples=0)
 WILD_COARSE, _WILD_FINE = replace(_COARSE, side=160, wild=True), replace(_FINE, side=540, multisamples=0, wild=True)
+# Drawn at the benchmark's own size, so that edges and the floor's lines alias as they do there.
+_VISUAL = replace(_COARSE, side=64, shadow_map_size=512, multisamples=4, faint_arm=True)
 
 
 def _simplify_meshes(spec: mujoco.MjSpec, detail: _Detail) -> None:
     full = spec.copy().compile()
-    for mesh in spec.meshes:
+    for mesh in (mesh for mesh in spec.meshes if mesh.name.startswith("arm/")):
         index = full.mesh(mesh.name).id
         vertices = full.mesh_vert[full.mesh_vertadr[index] :][: full.mesh_vertnum[index]]
         faces = full.mesh_face[full.mesh_faceadr[index] :][: full.mesh_facenum[index]]
@@ -83,15 +88,18 @@ def _dress_for_the_wild(spec: mujoco.MjSpec) -> None:
             geom.material, geom.rgba = woven.name, (1, 1, 1, 1)
 
 
-def visual_spec(detail: _Detail) -> mujoco.MjSpec:
-    spec = scene.scene_spec()
+def visual_spec(detail: _Detail, layout: Layout = SINGLE) -> mujoco.MjSpec:
+    spec = scene.scene_spec(layout)
     for geom in spec.geoms:
         if geom.group == _COLLISION_GROUP:
             spec.delete(geom)
     _simplify_meshes(spec, detail)
-    spec.worldbody.add_camera(pos=(1.053, -0.014, 0.639), xyaxes=(0, 1, 0, -0.628, 0.001, 0.778))
+    spec.worldbody.add_camera(pos=layout.camera_position, xyaxes=(0, 1, 0, *layout.camera_up))
     for material in ("black", "pad_gray"):
         spec.material(f"arm/gripper/{material}").rgba = _GRIPPER_PURPLE
+    for material in spec.materials:
+        if detail.faint_arm and material.name.startswith("arm/"):
+            material.rgba[3] = _PAD_OPACITY if material.name.endswith("pad_gray") else _ARM_OPACITY
     spec.geom("floor").size[2] = _FLOOR_TILE
     if detail.wild:
         _dress_for_the_wild(spec)
@@ -111,9 +119,9 @@ def visual_spec(detail: _Detail) -> mujoco.MjSpec:
 class Camera:
     """A scene's last camera."""
 
-    def __init__(self, spec: mujoco.MjSpec) -> None:
+    def __init__(self, spec: mujoco.MjSpec, exact_sky: bool = False) -> None:
         self._side = spec.visual.global_.offwidth
-        self._gl = opengl.new_context()
+        self._gl = opengl.context_class()(1, 1)
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
         self._scene = mujoco.MjvScene(self.model, maxgeom=2 * self.model.ngeom)
@@ -127,9 +135,9 @@ class Camera:
         atexit.register(self._close)
         # The sky is a fixed strip, and a tenth of the cost: draw it once, with no arm and the cube under the floor.
         self._options.geomgroup[_ARM_GROUP] = 0
-        self.empty = self._draw_scene(np.full((1, scene.STATE_DIM), -9.0))
+        self.empty = self._draw_scene(np.full((1, self.model.nq + self.model.nv), -9.0))
         self._options.geomgroup[_ARM_GROUP] = 1
-        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = exact_sky
 
     def draw(self, states: np.ndarray) -> Tensor:
         frames = self._draw_scene(states)
@@ -168,21 +176,24 @@ class Camera:
 
 
 @cache
-def _camera(detail: _Detail) -> Camera:
-    return Camera(visual_spec(detail))
+def _camera(detail: _Detail, layout: Layout) -> Camera:
+    return Camera(visual_spec(detail, layout), exact_sky=detail.faint_arm)
 
 
-def render(states: np.ndarray, size: int) -> Tensor:
+def render(layout: Layout, states: np.ndarray, size: int, faint_arm: bool) -> Tensor:
     """States (N, S) to uint8 frames (N, size, size, 3)."""
     frames = torch.empty(len(states), size, size, 3, dtype=torch.uint8, device="cpu")
+    detail = _COARSE if 2 * size <= REFERENCE_SIZE else _FINE
+    if faint_arm:
+        detail = _VISUAL if size <= _VISUAL.side else replace(_FINE, faint_arm=True)
     with _drawing:
-        camera = _camera(_COARSE if 2 * size <= REFERENCE_SIZE else _FINE)
+        camera = _camera(detail, layout)
         for first in range(0, len(states), _FRAMES_PER_RESIZE):
             rows = slice(first, first + _FRAMES_PER_RESIZE)
             frames[rows] = resize(camera.draw(states[rows]), size)
     return frames
 
 
-def wild_layers(states: np.ndarray, size: int) -> Tensor:
+def wild_layers(layout: Layout, states: np.ndarray, size: int) -> Tensor:
     with _drawing:
-        return _camera(WILD_COARSE if size <= WILD_COARSE.side / 2 else _WILD_FINE).layers(states)
+        return _camera(WILD_COARSE if size <= WILD_COARSE.side / 2 else _WILD_FINE, layout).layers(states)
