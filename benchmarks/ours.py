@@ -141,8 +141,7 @@ def load(path, windows):
         for _ in range(windows // 16):
             corpus.frames(segments.batch(segments.sample(next(numbers), 16, 0)).rows)
 
-    first, *later = timed(epoch, 4)
-    return {"seconds": {"": later, "the first 512": [first]}, "units": windows}
+    return {"seconds": timed(epoch, 3, epoch), "units": windows}
 
 
 def video_passes(path):
@@ -187,7 +186,7 @@ def updates(path):
             step()
 
     seconds = {"by default": timed(each_stage, 12)}
-    for name, count, repeats in (("one thread", 1, 12), ("all threads", most, 3)):
+    for name, count, repeats in (("one thread", 1, 12), ("all threads", most, 2)):
         os.environ["OMP_NUM_THREADS"] = str(count)
         torch.set_num_threads(count)
         seconds[name] = timed(each_stage, repeats)

@@ -95,8 +95,7 @@ def load(path, windows):
         for _ in loader:
             pass
 
-    first, *later = timed(epoch, 4)
-    return {"seconds": {"": later, "the first 512": [first]}, "units": windows}
+    return {"seconds": timed(epoch, 3, epoch), "units": windows}
 
 
 def make_lance(folder):

@@ -38,7 +38,9 @@ class FrameCache:
         self.cache = np.empty((capacity, height, width, 3), np.uint8)
         self.slots = capacity
         """Those past the memory's are in the file."""
-        if dataset.stored and not (self.draws or dataset.stored.quick):
+        if dataset.stored and not (
+            self.draws or dataset.stored.quick or (dataset.stored.cheap and not self.cached_size)
+        ):
             self.slots += min(shutil.disk_usage(tempfile.gettempdir()).free // 4, _MOST_DISK_BYTES) // self.frame_bytes
         self.threads = min(own_cores(), MOST_THREADS) if dataset.stored and dataset.stored.parallel else 1
         self.first_slot = np.full(len(dataset), -1)

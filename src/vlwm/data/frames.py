@@ -43,6 +43,8 @@ class StoredFrames(ABC):
     """Height and width."""
     quick = False
     """Whether a single frame costs about as little as one in a run of many."""
+    cheap = False
+    """Whether decoding a frame again is no slower than writing it to disk and reading it back."""
     parallel = False
     """Whether threads read it faster than one does."""
     lossy = False
@@ -89,7 +91,7 @@ class KeptFrames(StoredFrames):
     def __init__(self, whole: StoredFrames, kept: np.ndarray) -> None:
         self.whole, self.kept, self.rows = whole, kept, len(kept)
         self.shape, self.recorded_aspect = whole.shape, whole.recorded_aspect
-        self.quick, self.parallel = whole.quick, whole.parallel
+        self.quick, self.cheap, self.parallel = whole.quick, whole.cheap, whole.parallel
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self.resized(rows, None)
@@ -176,11 +178,12 @@ class EncodedFrames(StoredFrames):
     def __init__(self, rows: int, fetch: Callable[[np.ndarray], Sequence[bytes | None]]) -> None:
         self.rows, self.fetch = rows, fetch
 
-        def size(row: np.ndarray) -> tuple[int, int]:
+        def header(row: np.ndarray) -> tuple[int, int, bool]:
             with _opened(row[0], *self._contents(row)) as image:
-                return image.height, image.width
+                return image.height, image.width, image.format == "JPEG"
 
-        self._set_shape(*Counter(_samples(rows, size)).most_common(1)[0][0])
+        height, width, self.cheap = Counter(_samples(rows, header)).most_common(1)[0][0]
+        self._set_shape(height, width)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         frames, contents = np.empty((len(rows), *self.shape, 3), np.uint8), self._contents(rows)

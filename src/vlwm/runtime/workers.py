@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TypeVar
 
 import loky
@@ -18,13 +19,14 @@ from vlwm.errors import VlwmError
 from vlwm.runtime import console
 
 MOST_THREADS = 16
+_cores = cache(loky.cpu_count)
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def own_cores() -> int:
     """This process's share of the cores, when torchrun starts several on a host."""
-    return max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    return max(1, _cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], parallel: bool = True) -> list[R]:
