@@ -6,10 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from conftest import untrained
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -42,6 +44,11 @@ def test_a_lone_plan_is_replayed_and_is_the_plain_one(name, solver, steps):
     frames = frames_of(name, 6)
     requests = [(frames[i], frames[i // 2], None, steps) for i in range(6)] + [(0 * frames[0], frames[0], None, steps)]
     assert_replays_as_plain(name, requests, solver=solver)
+
+
+def test_so_is_that_of_the_conv_encoder_and_of_lewm():
+    frames = frames_of("tworoom", 3, 16)
+    assert_replays_as_plain(untrained(method="lewm"), [(frames[i], frames[2]) for i in range(2)])
 
 
 def test_a_lone_plan_is_its_row_of_a_batch_and_survives_a_copy():
@@ -124,7 +131,7 @@ def test_the_plan_command_starts_without_torch_the_second_time(tmp_path, capsys,
     assert printed(0, 1) == first
     assert main(command(3, 1)) == 1 and "unlike the training data" in capsys.readouterr().err
     assert np.abs(np.diff(printed(0, 1, "--max-step", "0.001"), axis=0)).max() <= 0.001
-    for graph in (tmp_path / os.environ["XDG_CACHE_HOME"]).rglob("*.onnx"):
+    for graph in Path(os.environ["XDG_CACHE_HOME"]).rglob("*.onnx"):
         graph.write_bytes(b"damaged")
     assert printed(0, 1) == first
     shutil.copytree(vlwm.checkpoint.BUNDLED / "tworoom", "mine", dirs_exist_ok=True)

@@ -23,6 +23,7 @@ from vlwm.runs.run import Run
 from vlwm.runtime.console import ProgressBar, note
 from vlwm.runtime.devices import resolve_device
 from vlwm.runtime.files import exclusive, read_rows, require_same, write_json, write_rows
+from vlwm.runtime.threads import on_free_cores
 from vlwm.runtime.workers import own_cores, worker_pool
 from vlwm.study.design import Step, Training, list_runs
 from vlwm.study.scales import Episodes, Scale, get_scale
@@ -39,6 +40,7 @@ _OUTPUTS = {
 }
 
 
+@on_free_cores()
 def reproduce(
     out: str | os.PathLike[str] = "runs/study",
     preset: str | None = None,

@@ -43,7 +43,7 @@ class ConvEncoder(Encoder, name="conv"):
         return frames * config.image_size**2 * dtype.itemsize * (3 + 13 * config.channels // 32)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.net(self.normalised(frames).sub_(self.mean_frame.permute(2, 0, 1)).mul_(self.contrast))
+        return self.net((self.normalised(frames) - self.mean_frame.permute(2, 0, 1)).mul_(self.contrast))
 
     def calibrate(self, inputs: Tensor) -> None:
         """Beside the still scene, what moves is so faint that training would start collapsed, and might stay so."""

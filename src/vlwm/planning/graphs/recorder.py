@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from vlwm.planning.graphs.operators import OPERATORS, REWRITES
 
 _OPSET, _IR_VERSION = 20, 9
-_MOST_NODES, _MOST_NUMBERS = 8000, 1 << 25  # past these, arithmetic is what takes the time
+_MOST_NODES, _MOST_NUMBERS = 12_000, 1 << 25  # past these, arithmetic is what takes the time
 
 
 def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> bytes:
