@@ -13,7 +13,9 @@ import onnxruntime
 
 class Policy:
     def __init__(self, path, seed=0):
-        self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # more gain little, and lose much if a core is busy
+        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         self.about = {key: json.loads(text) for key, text in self.session.get_modelmeta().custom_metadata_map.items()}
         self.rng = np.random.default_rng(seed)
         self.last_action = np.full(self.about["action_dim"], np.nan, np.float32)  # none has been sent yet
