@@ -78,6 +78,8 @@ class _RunConfig(TypedDict, total=False):
     guide_ratio: float
     guide_batch: int
     reach: int
+    clock: int
+    stray: float
     lookahead: int
     modes: int
     prior_width: int
@@ -97,6 +99,7 @@ class _RunConfig(TypedDict, total=False):
     slack: float
     hurry: bool
     caution: float
+    chance: float
     jump: int
     rounds: int
     samples: int
@@ -132,6 +135,7 @@ class _GuidedConfig(TypedDict, total=False):
     slack: float
     hurry: bool
     caution: float
+    chance: float
     jump: int
     rounds: int
     samples: int

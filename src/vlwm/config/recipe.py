@@ -102,6 +102,13 @@ class GuideConfig(Settings):
     guide_ratio: float = setting(0.0, "Guide updates for each world-model update; 0 fits no guide.", 0, 1000)
     guide_batch: int = setting(1024, "Pairs of a frame and a later goal in a guide update.", 2, 65536)
     reach: int = setting(24, "Most blocks between such a frame and its goal.", 1, 1000)
+    clock: int = setting(1000, "The prior treats all deadlines of this many blocks or more alike.", 1, 1000)
+    stray: float = setting(
+        0.0,
+        "Largest imagined slip that the guide learns to mend, in deviations of the actions; 0 imagines none.",
+        0,
+        10,
+    )
     lookahead: int = setting(3, "Blocks in a guided plan.", 1, 64)
     modes: int = setting(8, "Distinct plans that the action prior proposes.", 1, 256)
     prior_width: int = setting(128, "Width of the action prior.", 4, 4096)

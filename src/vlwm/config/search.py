@@ -68,6 +68,7 @@ class GuidedConfig(Settings):
     slack: float = setting(1.2, "A goal's deadline, in multiples of its estimated distance.", 0.1, 10)
     hurry: bool = setting(True, "Bring the deadline forward to fit the budget.")
     caution: float = setting(4.0, "Cost, in blocks, of straying one deviation from the action prior.", 0)
+    chance: float = setting(0.0, "Noise, in blocks, on each proposal's cost, so that a failed move is not repeated.", 0)
     jump: int = setting(1, "Longest jump with which guided predicts a plan's outcome.", 1)
     rounds: int = setting(1, "Iterations of the solver, which refines the chosen proposal.", 0, 100)
     samples: int = setting(16, "Its candidates in each.", 1, 4096)

@@ -61,9 +61,8 @@ class Policy(nn.Module):
 
     def example(self) -> dict[str, Tensor]:
         """The inputs, by name."""
-        model, config = self.model, self.planner.config
+        model, noise = self.model, self.planner.noise_shape
         images = [kind + suffix for kind in ("frame", "goal") for suffix in self.suffixes]
-        noise = (config.rounds, config.samples, len(self.planner.smoothing), model.action_dim)
         return (
             {name: torch.zeros(37 + 2 * i, 53 + 2 * i, 3, dtype=torch.uint8) for i, name in enumerate(images)}
             | ({"state": torch.zeros(model.robot.state_dim)} if model.joints else {})

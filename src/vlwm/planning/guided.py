@@ -29,6 +29,13 @@ class GuidedPlanner(Planner):
         steps = torch.arange(self.guide.lookahead * model.frameskip) / model.frameskip
         covariance = torch.exp(-((steps[:, None] - steps) ** 2) / 2) + 1e-3 * torch.eye(len(steps))
         self.smoothing = torch.linalg.cholesky(covariance).to(model.device)
+        self.noise_shape = (
+            self.config.rounds + bool(self.config.chance),
+            self.config.samples,
+            len(steps),
+            model.action_dim,
+        )
+        self.lots = torch.arange(self.guide.modes + 1, device=model.device) % math.prod(self.noise_shape[1:])
 
     @staticmethod
     def reads(search: Search) -> set[str]:
@@ -38,8 +45,7 @@ class GuidedPlanner(Planner):
         self.rng = torch.Generator().manual_seed(seed)
 
     def plan(self, latents: Tensor, goals: Tensor, steps_left: int | None) -> Tensor:
-        shape = (self.config.rounds, self.config.samples, len(self.smoothing), self.model.action_dim)
-        noise, left = torch.randn(shape, generator=self.rng).to(goals), goals.new_tensor(steps_left or 0)
+        noise, left = torch.randn(self.noise_shape, generator=self.rng).to(goals), goals.new_tensor(steps_left or 0)
         step = self.problems_per_pass(self.guide.lookahead * max(self.config.samples, self.guide.modes))
         parts = zip(latents.split(step), goals.split(step), strict=True)
         return torch.cat([self.graphs.call(None, self.solve, *part, noise, left) for part in parts])
@@ -54,7 +60,7 @@ class GuidedPlanner(Planner):
         return deadlines.clamp(1, self.model.config.guide.reach)
 
     def solve(self, latents: Tensor, goals: Tensor, noise: Tensor, steps_left: Tensor) -> Tensor:
-        """Plans (B, lookahead, A), as a pure function of tensors. `noise` is white: (rounds, samples, steps, A)."""
+        """Plans (B, lookahead, A), as a pure function of tensors. `noise` is white, and of `noise_shape`."""
         deadlines = self.deadlines(latents, goals, steps_left)
         rollout = self.predictor.rollout(Context(latents[:, None]), self.chunks)
         # What a plan would do after its deadline does not count.
@@ -64,7 +70,7 @@ class GuidedPlanner(Planner):
             predicted = rollout(plans)
             return self.costs(predicted.gather(2, counted[:, None, :, None].expand_as(predicted)), goals, plans)
 
-        proposals = self.guide.propose(latents, goals, deadlines)
+        proposals = self.guide.propose(latents, goals, deadlines.clamp(max=self.model.config.guide.clock))
         anchor = self.model.anchor
         # The modes' mean is a candidate too: where they differ only by chance, it is the steadiest plan.
         shares = proposals.logits.softmax(-1)
@@ -75,6 +81,8 @@ class GuidedPlanner(Planner):
         modes = anchor.absolute(moves, latents[:, None, None]).clamp(*self.bounds)
         surprises = -torch.cat([shares, _MEAN_PREFERENCE * shares.amax(1, keepdim=True)], 1).clamp(min=1e-9).log()
         costs = progress(modes) + self.config.caution * _SURPRISE_WEIGHT * surprises
+        if self.config.chance:
+            costs, noise = costs + self.config.chance * noise[-1].flatten()[self.lots], noise[:-1]
         mode = cheapest(modes, costs, 1)
         spread = _STEP_SIZE * cheapest(spreads, costs, 1) * anchor.scale
         if not len(noise):

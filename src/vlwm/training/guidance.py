@@ -1,6 +1,7 @@
 """Fitting the guide in hindsight: any later frame of an episode is a goal that its actions reached."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from vlwm.model.stage import Stage
 from vlwm.model.world_model import WorldModel
 from vlwm.training.latents import LatentTable
 from vlwm.training.optimiser import learning_rate
+from vlwm.training.strays import Strays
 
 _LEARNING_RATE, _WEIGHT_DECAY = 1.2e-2, 0.03
 _ARRIVED_SHARE = 0.04
 _EXPECTILE = 0.8
 _BLOCK_DISCOUNT = 0.7  # only the first block is ever executed; later ones matter less
 _SIDE_WEIGHT = 0.05
+_NEAR_BLOCKS, _FAR_BLOCKS, _FAR_GOAL_NOISE = 3, 8, 0.2
 _VALIDATION_PAIRS = 2048
 _REIN_RANGE = 0.5, 4.0
 _UPTURN, _GAP = 1.02, 1.2  # a validation loss over its least, and over the training loss
@@ -48,6 +51,10 @@ class GuideStage(Stage):
         self.reins, self.least = torch.zeros(2), torch.full((2,), torch.inf)
         if self.optim.keep_best:
             self.helpers = nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in (self.reins, self.least))
+
+    @cached_property
+    def strays(self) -> Strays:
+        return Strays(self.model, self.train, self.latents, self.optim)
 
     def losses(self, update: int) -> dict[str, Tensor]:
         sharing = max(0.02, 1 - 10 * update / self.steps, min(1, 2 * self.reins[0].item()))
@@ -81,10 +88,19 @@ class GuideStage(Stage):
         furthest = np.minimum((self.train.last_rows(rows) - rows) // model.frameskip, self.config.reach)
         gaps = 1 + (rng.random(count) ** 1.5 * furthest).astype(np.int64)  # near goals need the most precision
         pairs = self.latents[np.stack([rows, rows + gaps * model.frameskip])]
-        actions = model.anchor.relative(model.to_blocks(self.train.actions_from(rows, lookahead)), pairs[0, :, None])
+        blocks = model.to_blocks(self.train.actions_from(rows, lookahead))
+        actions = model.anchor.relative(blocks, pairs[0, :, None])
         taken, size = torch.from_numpy(gaps).to(model.device, torch.float32), model.picture_dim
+        if self.config.stray and self.guide.training:
+            shifts, remedies = self.strays.draw(rows, True, rng)
+            later = model.anchor.relative(blocks[:, 1:], (pairs[0] + shifts)[:, None])
+            actions = torch.cat([(actions[:, 0] + remedies)[:, None], later], 1)
+            # A far goal is vague: neither where the agent is in it nor its fine detail should change the way there.
+            vague = self.strays.draw(rows + gaps * model.frameskip, gaps > _NEAR_BLOCKS, rng)[0]
+            blur = _FAR_GOAL_NOISE * pairs[0].std(0).mean() * (taken[:, None] / _FAR_BLOCKS).clamp(max=1)
+            pairs = pairs + torch.stack([shifts, vague + blur * torch.randn_like(vague)])
         (latents, goals), (here, there) = (self._shifted(pairs, rein) for rein in reins.tolist())
-        proposals = self.guide.propose(latents, goals[:, :size], taken)
+        proposals = self.guide.propose(latents, goals[:, :size], taken.clamp(max=self.config.clock))
         prior = prior_loss(proposals, actions, taken, sharing, self._weights())
         arrived = torch.arange(count, device=model.device) < _ARRIVED_SHARE * count
         estimated = self.guide.blocks_to_goal(torch.where(arrived[:, None], there, here), there[:, :size])
