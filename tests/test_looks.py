@@ -105,7 +105,7 @@ def test_an_environment_keeps_its_physics_and_draws_a_scene_at_each_reset():
     picture = wild.reset(seed=3, options={"state": goal})[0].astype(float)
     assert 1 < np.median(np.abs(picture - frame)) < 10
     assert np.median(np.abs(wild.reset()[0] - picture)) > 15
-    with pytest.raises(vlwm.VlwmError, match="plain or wild"):
+    with pytest.raises(vlwm.VlwmError, match="plain, wild or ogbench"):
         gymnasium.make("vlwm/PushT-v0", look="tame")
 
 
