@@ -128,6 +128,7 @@ class Arm(gymnasium.Env):
         state, rng = self.physics.initial_state(self.np_random), self.np_random
         for _ in range(2):  # one search may stop short of a half turn
             state[ARM] = self.physics.solve_joints(HOME + rng.normal(0, 0.01, 3), rng.normal(0, 0.05), state[ARM])
+        state[ARM] = np.unwrap([np.zeros(6), state[ARM]], axis=0)[1]  # home is one pose, not also a full turn on
         return state
 
     def _joints(self):

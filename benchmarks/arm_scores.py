@@ -1,7 +1,7 @@
-"""Does `vlwm score` rank models as the closed loop does? Good and spoiled models on the simulated arm of arm.py.
+"""Does `vlwm score` rank models as the closed loop does? Good and bad models on the simulated arm of arm.py.
 
-Beside them stands plain behaviour cloning, from the same latents, joints and goal.
-Usage: python benchmarks/arm_scores.py RUN OUT.jsonl [--trials N] [--first N]
+The first run is also scored with noise in its weights, and beside plain behaviour cloning from its own latents.
+Usage: python benchmarks/arm_scores.py OUT.jsonl RUN [RUN ...] [--trials N] [--first N]
 """
 
 import argparse
@@ -18,9 +18,10 @@ from vlwm.evaluation.subject import Subject
 from vlwm.runs.run import Run
 from vlwm.runtime.files import write_rows
 
-CHUNK_STEPS, EXECUTED_STEPS, REACH_STEPS, UPDATES = 15, 5, 120, 3000
+CHUNK_STEPS, REACH_STEPS, UPDATES = 21, 120, 3000
 
 
+@torch.no_grad()
 def spoiled(model, share):
     """With noise in the prior's and the predictor's weights, as a share of each layer's deviation."""
     model, rng = copy.deepcopy(model), torch.Generator().manual_seed(0)
@@ -86,7 +87,7 @@ def cloning(model, data):
                 seen = observe()
                 joints = seen.pop(arm.STATE)
                 chunk = net(torch.cat([model.encode(seen, joints), target])).view(CHUNK_STEPS, -1) * scale
-                queue.extend(chunk[:EXECUTED_STEPS].numpy() + joints)
+                queue.extend(chunk[: model.frameskip].numpy() + joints)
             return queue.pop(0)
 
         return policy
@@ -96,11 +97,12 @@ def cloning(model, data):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run"), parser.add_argument("out", type=Path)
+    parser.add_argument("out", type=Path), parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--trials", type=int, default=50), parser.add_argument("--first", type=int, default=0)
     options, env, rows = parser.parse_args(), arm.Arm(), []
-    trained, data = vlwm.load(options.run), Run.at(options.run).dataset({})
-    models = {"as trained": trained, **{f"weights spoiled by {share}": spoiled(trained, share) for share in (0.3, 0.6)}}
+    models, data = {run.name: vlwm.load(run) for run in options.runs}, Run.at(options.runs[0]).dataset({})
+    trained = models[options.runs[0].name]
+    models |= {f"weights spoiled by {share}": spoiled(trained, share) for share in (0.15, 0.4)}
     for name, model in {**models, "behaviour cloning": None}.items():
         make_policy = planning(model) if model else cloning(trained, data)
         row = {
@@ -109,6 +111,7 @@ if __name__ == "__main__":
         }
         if model:
             score = vlwm.score(model, data)
-            row |= {"offline_error": score.shares["the plan"][-1], "grade": score.grade}
+            *_, path, end = score.shares["the plan"]
+            row |= {"offline_path": path, "offline_end": end, "grade": score.grade}
         write_rows(options.out, rows := [*rows, row])
         print(row | {"successes": sum(row["successes"])}, flush=True)

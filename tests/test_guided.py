@@ -18,13 +18,17 @@ def minimise(loss, *parameters):
         optimiser.step()
 
 
+def misses(proposals, recorded):
+    return (proposals.actions - recorded[:, None]).abs().mean(-1)
+
+
 def test_modes_part_ways_instead_of_averaging():
     recorded = torch.tensor([-1.0, 1, 1, 1]).view(4, 1, 1)
     modes, logits = torch.tensor([-0.1, 0.1], requires_grad=True), torch.zeros(2, requires_grad=True)
 
     def loss():
         proposals = Proposals(logits.expand(4, 2), modes.view(2, 1, 1).expand(4, 2, 1, 1), torch.ones(4, 2, 1))
-        return prior_loss(proposals, recorded, torch.ones(4), sharing=0.02)
+        return prior_loss(proposals, misses(proposals, recorded), torch.ones(4), sharing=0.02)
 
     minimise(loss, modes, logits)
     assert modes.tolist() == pytest.approx([-1, 1], abs=0.05)
@@ -36,7 +40,8 @@ def test_actions_after_the_goal_do_not_count():
     recorded, gaps = torch.randn(2, 3, 4), torch.tensor([1.0, 2.0])
     spoiled = recorded.clone()
     spoiled[0, 1:] = spoiled[1, 2:] = 50
-    assert prior_loss(proposals, spoiled, gaps, 0.1) == prior_loss(proposals, recorded, gaps, 0.1)
+    spoiled_loss, loss = (prior_loss(proposals, misses(proposals, x), gaps, 0.1) for x in (spoiled, recorded))
+    assert spoiled_loss == loss
 
 
 def test_the_distance_follows_the_quicker_episodes():

@@ -46,7 +46,8 @@ class Numbered:
 
     def __init__(self, lengths):
         self.ends = np.cumsum(lengths)
-        self.first_rows = self.ends - lengths
+        self.first_rows, rows = self.ends - lengths, np.arange(self.ends[-1])
+        self.block_starts = rows[rows + self.frameskip <= self.last_rows(rows)]
 
     def last_rows(self, rows):
         return self.ends[np.searchsorted(self.ends, rows, side="right")] - 1
@@ -56,9 +57,6 @@ class Numbered:
         return torch.tensor(np.c_[episodes, rows - self.first_rows[episodes], 0 * rows], dtype=torch.uint8)[
             :, None, None
         ]
-
-    def state(self, rows):
-        return self.blocks(rows, 1)[:, 0]
 
     def blocks(self, rows, count):
         return self.frames(rows)[:, :, 0, :2].float()
@@ -73,7 +71,7 @@ def test_pairs_stay_within_an_episode_and_have_the_actions_between_them(lengths,
     assert torch.equal(first[:, 0], second[:, 0])
     assert ((second - first)[:count, 1] == 2).all()
     assert torch.equal(pairs.actions[:, 1, :, 0], first[:count])
-    assert torch.equal(pairs.joints, torch.stack([first, second]))
+    assert len(clips.rows) == len(set(clips.rows)) >= min(wanted, sum(lengths) - len(lengths))
 
 
 def test_only_what_the_actions_move_is_kept():

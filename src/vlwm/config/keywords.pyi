@@ -61,6 +61,7 @@ class _RunConfig(TypedDict, total=False):
     test_share: float
     split_seed: int
     hold_out: bool
+    knocked_share: float
     draw_frames: bool
     steps: int
     perception_steps: int
@@ -76,6 +77,7 @@ class _RunConfig(TypedDict, total=False):
     init: str
     seed: int
     guide_ratio: float
+    imitate: bool
     guide_batch: int
     reach: int
     clock: int

@@ -67,6 +67,7 @@ class DataConfig(Settings):
     test_share: float = setting(0.05, "Share of episodes held out for reported scores.", 0.001, 0.45)
     split_seed: int = setting(0, "Decides the split; apart from seed, so that runs share their trials.", 0)
     hold_out: bool = setting(True, "Off: train on every episode, as LeWM does; no trial is then held out.")
+    knocked_share: float = setting(0.0, "Share of training clips whose latents come through a knocked camera.", 0, 1)
     draw_frames: bool = setting(False, "Draw frames from stored states even if the file has frames.")
 
 
@@ -100,6 +101,7 @@ class GuideConfig(Settings):
     """The networks of the guided planner, fitted after the world model."""
 
     guide_ratio: float = setting(0.0, "Guide updates for each world-model update; 0 fits no guide.", 0, 1000)
+    imitate: bool = setting(False, "Keep the episodes' own pace, and of a far goal heed only the things in it.")
     guide_batch: int = setting(1024, "Pairs of a frame and a later goal in a guide update.", 2, 65536)
     reach: int = setting(24, "Most blocks between such a frame and its goal.", 1, 1000)
     clock: int = setting(1000, "The prior treats all deadlines of this many blocks or more alike.", 1, 1000)

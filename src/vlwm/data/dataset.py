@@ -17,6 +17,7 @@ from vlwm.data.columns import Column, LazyColumn, listing, matching, read_column
 from vlwm.data.frames import BadFrame, KeptFrames, StoredFrames
 from vlwm.errors import VlwmError, require
 from vlwm.runtime.devices import require_memory
+from vlwm.runtime.sampling import evenly
 
 _SAMPLED_FRAMES, _THUMBNAIL_SIZE = 16, 16
 
@@ -254,7 +255,7 @@ class Dataset:
             look = self.look.encode() * (self.look != "plain")
             return hashlib.sha256(self.simulated.states.tobytes() + look).hexdigest()[:8]
         views = [self.view(camera) for camera in self.cameras]
-        episodes, digest = np.unique(np.linspace(0, len(self) - 1, _SAMPLED_FRAMES).astype(int)), hashlib.sha256()
+        episodes, digest = evenly(len(self), _SAMPLED_FRAMES), hashlib.sha256()
         for row in self.offsets[episodes] + self.lengths[episodes] // 2 // self.frame_stride * self.frame_stride:
             for view in views:
                 digest.update(view.frames(row[None]).numpy().tobytes())

@@ -17,6 +17,7 @@ from vlwm.data.columns import DAMAGE, Column, first_line
 from vlwm.data.levels import as_levels, scale_of
 from vlwm.runtime.images import resize
 from vlwm.runtime.pictures import as_displayed
+from vlwm.runtime.sampling import evenly
 from vlwm.runtime.workers import in_threads, own_cores
 
 MAX_FRAME_SIDE = 4096
@@ -106,7 +107,7 @@ class KeptFrames(StoredFrames):
 def _samples(rows: int, read: Callable[[np.ndarray], T]) -> list[T]:
     """What `read` gives for single rows from all over. Broken ones do not count, unless all are."""
     found = []
-    for row in np.unique(np.linspace(0, rows - 1, _SAMPLES).astype(int)):
+    for row in evenly(rows, _SAMPLES):
         with suppress(BadFrame):
             found.append(read(row[None]))
     return found or [read(np.zeros(1, int))]

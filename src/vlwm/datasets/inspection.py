@@ -18,6 +18,7 @@ from vlwm.datasets.opening import DataLike, open_dataset
 from vlwm.errors import VlwmError
 from vlwm.model.world_model import WorldModel
 from vlwm.runtime.files import require_ours, write_bytes
+from vlwm.runtime.sampling import evenly
 from vlwm.runtime.threads import on_free_cores
 
 _EPISODES, _FRAMES, _TILE, _GAP, _LABEL = 6, 8, 128, 4, 16
@@ -121,13 +122,13 @@ def _model_facts(model: WorldModel) -> dict[str, str]:
 
 def contact_sheet(datasets: list[Dataset]) -> Image.Image:
     """Evenly spaced episodes down the page, each under all cameras, and from start to end across it."""
-    episodes = np.unique(np.linspace(0, len(datasets[0]) - 1, max(2, _EPISODES // len(datasets))).astype(int))
+    episodes = evenly(len(datasets[0]), max(2, _EPISODES // len(datasets)))
     lines = [(episode, data) for episode in episodes.tolist() for data in datasets]
     sheet = Image.new("RGB", (_GAP + _FRAMES * (_TILE + _GAP), len(lines) * (_TILE + _LABEL + _GAP)), (232, 235, 240))
     pen, top = ImageDraw.Draw(sheet), 0
     for episode, data in lines:
         rows = data[episode].rows[:: data.frame_stride]
-        rows = rows[np.unique(np.linspace(0, len(rows) - 1, _FRAMES).astype(int))]
+        rows = rows[evenly(len(rows), _FRAMES)]
         height, width = (max(1, side * _TILE // max(data.frame_shape)) for side in data.frame_shape)
         for i, (row, frame) in enumerate(zip(rows, data.frames(rows).numpy(), strict=True)):
             camera = data.cameras[0][-12:] * (len(datasets) > 1)

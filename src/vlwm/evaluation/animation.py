@@ -8,13 +8,14 @@ from PIL import Image
 
 from vlwm.evaluation.trials import Trials
 from vlwm.runtime.files import replacing
+from vlwm.runtime.sampling import evenly
 from vlwm.tasks.base import Task
 
 _SIZE, _MOST_FRAMES, _GAP = 112, 26, 4
 
 
 def save_animation(path: Path, task: Task, trial: Trials, states: np.ndarray) -> None:
-    shown = np.unique(np.linspace(0, len(states) - 1, _MOST_FRAMES).round().astype(int))
+    shown = evenly(len(states), _MOST_FRAMES)
     frames = [task.draw(torch.from_numpy(states[[step]]), _SIZE, trial.shots(step))[0].numpy() for step in shown]
     target = trial.dataset.draw(trial.rows + trial.offset, _SIZE)[0].numpy()
     save_frames(path, frames, target, np.diff(shown * 60).tolist())

@@ -63,7 +63,7 @@ class Proposals:
 class Guide(nn.Module):
     def __init__(self, config: GuideConfig, latent_dim: int, goal_dim: int, block_dim: int) -> None:
         super().__init__()
-        self.modes, self.lookahead = config.modes, config.lookahead
+        self.modes, self.lookahead, self.clock = config.modes, config.lookahead, config.clock
         self.mode_parts = [1, self.lookahead * block_dim, self.lookahead]
         self.distance = PairNetwork(latent_dim + 3 * goal_dim, config.distance_width, config.distance_depth, 1)
         outputs = self.modes * sum(self.mode_parts)
@@ -75,11 +75,34 @@ class Guide(nn.Module):
 
     def propose(self, latents: Tensor, goals: Tensor, blocks: Tensor) -> Proposals:
         """What recorded episodes did when they reached `goals` exactly `blocks` (...,) later."""
-        clock = torch.stack([blocks.log() - 1.5, blocks / 8 - 1, 3 / blocks - 1], -1)
-        outputs = self.prior(latents, goals, clock).unflatten(-1, (self.modes, -1))
+        outputs = self.prior(latents, *self.told(latents, goals, blocks)).unflatten(-1, (self.modes, -1))
         logits, actions, spreads = outputs.split(self.mode_parts, -1)
         return Proposals(
             logits=logits[..., 0],
             actions=actions.unflatten(-1, (self.lookahead, -1)),
             spreads=F.softplus(spreads) + 0.02,
         )
+
+    def told(self, latents: Tensor, goals: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        """The goals and the clock that the prior reads."""
+        blocks = blocks.clamp(max=self.clock)
+        return goals, torch.stack([blocks.log() - 1.5, blocks / 8 - 1, 3 / blocks - 1], -1)
+
+
+class ImitatingGuide(Guide):
+    """Keeps the demonstrations' own pace, so it is told only whether a goal is near.
+
+    Of a far goal it sees the things alone: the robot's pose there says nothing about what to do now.
+    """
+
+    NEAR_BLOCKS = 4
+    of_things: Tensor
+
+    def __init__(self, config: GuideConfig, latent_dim: int, goal_dim: int, block_dim: int) -> None:
+        super().__init__(config, latent_dim, goal_dim, block_dim)
+        self.register_buffer("of_things", torch.ones(goal_dim, dtype=torch.bool))
+
+    def told(self, latents: Tensor, goals: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        near = (blocks <= self.NEAR_BLOCKS)[..., None]
+        clock = torch.where(near, 1.0, -1.0).expand(*blocks.shape, 3)
+        return torch.where(near | self.of_things, goals, latents[..., : goals.shape[-1]]), clock

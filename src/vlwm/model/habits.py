@@ -58,6 +58,11 @@ class Anchor(nn.Module):
         self.register_buffer("bias", torch.zeros(block_dim))
         self.register_buffer("scale", torch.ones(block_dim))
 
+    @property
+    def anchored(self) -> Tensor:
+        """(frameskip * A,): the numbers that are measured so."""
+        return self.weight.ne(0).any(0)
+
     def forward(self, latents: Tensor) -> Tensor:
         with torch.autocast(latents.device.type, enabled=False):  # a step is a tiny share of a joint's range
             return latents.float() @ self.weight + self.bias

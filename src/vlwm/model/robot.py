@@ -73,8 +73,11 @@ class Joints(nn.Module):
         for name in ("mean", "weight", "low", "high"):
             self.register_buffer(name, torch.zeros(size))
 
-    def fit(self, states: np.ndarray, episodes: np.ndarray) -> None:
-        """A joint that hardly moves within `episodes` would only tell them apart, so it is muted."""
+    def fit(self, states: np.ndarray, episodes: np.ndarray, actions: np.ndarray) -> None:
+        """A joint that hardly moves within `episodes` would only tell them apart, so it is muted.
+
+        So is one that only trembles under a steady command: scaled up, it would be noise that a plan never repeats.
+        """
         states, (_, group, counts) = (
             self.angles.fit(states),
             np.unique(episodes, return_inverse=True, return_counts=True),
@@ -83,9 +86,10 @@ class Joints(nn.Module):
         spread = states.std(0, dtype=np.float64)
         moving = (states - means[group]).std(0) / np.maximum(spread, 1e-12)
         self.mean.copy_(torch.from_numpy(states.mean(0)))
-        self.weight.copy_(
-            torch.from_numpy(np.where(np.ptp(states, axis=0) > 0, moving.clip(0.05) / (spread + 1e-12), 0))
-        )
+        idle = np.ptp(states, axis=0) == 0
+        if actions.shape == states.shape:
+            idle |= (spread < 0.02 * np.median(spread)) & (actions.std(0, dtype=np.float64) < spread / 2)
+        self.weight.copy_(torch.from_numpy(np.where(idle, 0, moving.clip(0.05) / (spread + 1e-12))))
         self.low.fill_(torch.inf), self.high.fill_(-torch.inf)
         self.widen(states)
 

@@ -16,7 +16,7 @@ from vlwm.errors import VlwmError, require
 from vlwm.model.encoders import encoder_class
 from vlwm.model.encoders.base import Encoder
 from vlwm.model.familiarity import Familiarity
-from vlwm.model.guide import Guide
+from vlwm.model.guide import Guide, ImitatingGuide
 from vlwm.model.habits import Anchor, Habits
 from vlwm.model.lewm import OneStepPredictor
 from vlwm.model.linear import pack_for_inference
@@ -72,7 +72,8 @@ class WorldModel(nn.Module):
         self.predictor = predictor(replace(config.model, latent_dim=self.latent_dim), self.frameskip * action_dim)
         self.guide = None
         if config.guide.guide_ratio:
-            self.guide = Guide(config.guide, self.latent_dim, self.picture_dim, self.frameskip * action_dim)
+            guide = ImitatingGuide if config.guide.imitate else Guide
+            self.guide = guide(config.guide, self.latent_dim, self.picture_dim, self.frameskip * action_dim)
         self.joints = Joints(self.robot.state_dim) if self.robot.state_dim else None
         self.habits = Habits(action_dim)
         checks = nn.ModuleList(Familiarity(config.model.latent_dim) for _ in self.robot.cameras)

@@ -70,7 +70,7 @@ class GuidedPlanner(Planner):
             predicted = rollout(plans)
             return self.costs(predicted.gather(2, counted[:, None, :, None].expand_as(predicted)), goals, plans)
 
-        proposals = self.guide.propose(latents, goals, deadlines.clamp(max=self.model.config.guide.clock))
+        proposals = self.guide.propose(latents, goals, deadlines)
         anchor = self.model.anchor
         # The modes' mean is a candidate too: where they differ only by chance, it is the steadiest plan.
         shares = proposals.logits.softmax(-1)

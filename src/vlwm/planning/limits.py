@@ -38,7 +38,7 @@ class Limits:
         """(B, A): what the next action moves from. The `last` one sent; else the joints; else the picture's hint."""
         model, size = self.model, self.model.action_dim
         seen = model.to_actions(model.anchor(latents[:, None]))[:, 0]
-        known = torch.where(model.anchor.weight[:, :size].abs().sum(0) > 0, seen, torch.nan)
+        known = torch.where(model.anchor.anchored[:size], seen, torch.nan)
         if state is not None:
             measured = self.habits.angles.unwrapped(state[:, self.habits.follows.clamp(min=0)])
             known = torch.where(self.habits.absolute & (self.habits.follows >= 0), measured, known)

@@ -9,6 +9,7 @@ from torch import Tensor
 from vlwm.data.corpus import Segments
 from vlwm.model.familiarity import EXAMPLES, layouts
 from vlwm.model.world_model import WorldModel
+from vlwm.runtime.sampling import evenly
 from vlwm.training.latents import LatentTable
 
 _PAIRS, _FRAMES = 20_000, 768
@@ -32,7 +33,7 @@ def fit_habits(model: WorldModel, train: Segments, fine_tunes: bool) -> None:
     model.action_low.copy_(model.action_low.minimum(unwrapped.amin(0)))
     model.action_high.copy_(model.action_high.maximum(unwrapped.amax(0)))
     if model.joints and states is not None:
-        model.joints.widen(states) if fine_tunes else model.joints.fit(states, train.last_rows(rows))
+        model.joints.widen(states) if fine_tunes else model.joints.fit(states, train.last_rows(rows), actions)
         states = habits.angles.unwrapped(torch.from_numpy(states)).numpy() if states.shape == actions.shape else states
     earlier = habits.step.nan_to_num(posinf=0)
     habits.fit(unwrapped.numpy(), np.diff(rows, prepend=-2) == 1, states)
@@ -153,4 +154,4 @@ def _noisy(frames: Tensor, levels: Tensor | float, rng: torch.Generator) -> Tens
 
 
 def _spread(rows: np.ndarray, count: int) -> np.ndarray:
-    return rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(int))]
+    return rows[evenly(len(rows), count)]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from vlwm.training.latents import LatentTable
 from vlwm.training.optimiser import learning_rate
 from vlwm.training.strays import Strays
 
-_LEARNING_RATE, _WEIGHT_DECAY = 1.2e-2, 0.03
 _ARRIVED_SHARE = 0.04
 _EXPECTILE = 0.8
 _BLOCK_DISCOUNT = 0.7  # only the first block is ever executed; later ones matter less
@@ -29,6 +28,20 @@ _UPTURN, _GAP = 1.02, 1.2  # a validation loss over its least, and over the trai
 _REINED_DECAY, _REINED_PICTURE_NOISE, _REINED_STATE_NOISE = 0.5, 1.4, 0.6
 
 
+class Pairs(NamedTuple):
+    rows: np.ndarray
+    latents: Tensor
+    goals: Tensor
+    """The latents `gaps` blocks later."""
+    gaps: Tensor
+    actions: Tensor
+    """(B, lookahead, A), relative to the anchor."""
+    told: Tensor
+    """The deadline that the prior is given, in blocks."""
+    counted: Tensor
+    """The blocks of `actions` that it learns."""
+
+
 class GuideStage(Stage):
     """On few episodes a network soon learns them by heart. Each time its validation loss turns up, it is reined in.
 
@@ -37,11 +50,12 @@ class GuideStage(Stage):
     """
 
     name = "guide"
+    peak_rate, decay, may_rein = 1.2e-2, 0.03, True
 
     def __init__(
         self, model: WorldModel, train: Segments, validation: Segments, latents: LatentTable, world_steps: int
     ) -> None:
-        super().__init__(replace(model.config.optim.annealed(_LEARNING_RATE), weight_decay=_WEIGHT_DECAY, muon=True))
+        super().__init__(replace(model.config.optim.annealed(self.peak_rate), weight_decay=self.decay, muon=True))
         assert model.guide is not None
         self.model, self.config, self.train, self.latents = model, model.config.guide, train, latents
         self.trained = self.guide = model.guide
@@ -51,10 +65,6 @@ class GuideStage(Stage):
         self.reins, self.least = torch.zeros(2), torch.full((2,), torch.inf)
         if self.optim.keep_best:
             self.helpers = nn.ParameterList(nn.Parameter(x, requires_grad=False) for x in (self.reins, self.least))
-
-    @cached_property
-    def strays(self) -> Strays:
-        return Strays(self.model, self.train, self.latents, self.optim)
 
     def losses(self, update: int) -> dict[str, Tensor]:
         sharing = max(0.02, 1 - 10 * update / self.steps, min(1, 2 * self.reins[0].item()))
@@ -72,7 +82,7 @@ class GuideStage(Stage):
             for starts in (self.validation_starts, self.train_starts)
         )
         now, learned = (torch.stack([x["prior"], x["distance"]]).cpu() for x in (losses, known))
-        if self.optim.keep_best:
+        if self.optim.keep_best and self.may_rein:
             overfits = (now > _UPTURN * self.least) & (now > _GAP * learned)
             self.reins.copy_(torch.where(overfits, (2 * self.reins).clamp(*_REIN_RANGE), self.reins))
             self.least.copy_(self.least.minimum(now))
@@ -85,44 +95,69 @@ class GuideStage(Stage):
     ) -> dict[str, Tensor]:
         model, lookahead, rng = self.model, self.config.lookahead, np.random.default_rng(seed)
         rows = rng.choice(starts, count)
-        furthest = np.minimum((self.train.last_rows(rows) - rows) // model.frameskip, self.config.reach)
-        gaps = 1 + (rng.random(count) ** 1.5 * furthest).astype(np.int64)  # near goals need the most precision
-        pairs = self.latents[np.stack([rows, rows + gaps * model.frameskip])]
-        blocks = model.to_blocks(self.train.actions_from(rows, lookahead))
-        actions = model.anchor.relative(blocks, pairs[0, :, None])
-        taken, size = torch.from_numpy(gaps).to(model.device, torch.float32), model.picture_dim
-        if self.config.stray and self.guide.training:
-            shifts, remedies = self.strays.draw(rows, True, rng)
-            later = model.anchor.relative(blocks[:, 1:], (pairs[0] + shifts)[:, None])
-            actions = torch.cat([(actions[:, 0] + remedies)[:, None], later], 1)
-            # A far goal is vague: neither where the agent is in it nor its fine detail should change the way there.
-            vague = self.strays.draw(rows + gaps * model.frameskip, gaps > _NEAR_BLOCKS, rng)[0]
-            blur = _FAR_GOAL_NOISE * pairs[0].std(0).mean() * (taken[:, None] / _FAR_BLOCKS).clamp(max=1)
-            pairs = pairs + torch.stack([shifts, vague + blur * torch.randn_like(vague)])
-        (latents, goals), (here, there) = (self._shifted(pairs, rein) for rein in reins.tolist())
-        proposals = self.guide.propose(latents, goals[:, :size], taken.clamp(max=self.config.clock))
-        prior = prior_loss(proposals, actions, taken, sharing, self._weights())
+        gaps = self.gaps(np.minimum((self.train.last_rows(rows) - rows) // model.frameskip, self.config.reach), rng)
+        now, later = self.latents[np.stack([rows, rows + gaps * model.frameskip])]
+        actions = model.anchor.relative(model.to_blocks(self.train.actions_from(rows, lookahead)), now[:, None])
+        taken, size = torch.from_numpy(gaps).to(now), model.picture_dim
+        pairs = Pairs(rows, now, later, taken, actions, told=taken, counted=taken)
+        shown = self.varied(pairs, rng) if self.guide.training else pairs
+        (latents, goals), (here, there) = (self._shifted(shown, rein) for rein in reins.tolist())
+        proposals = self.guide.propose(latents, goals[:, :size], shown.told)
+        prior = prior_loss(proposals, self.misses(proposals.actions - shown.actions[:, None]), shown.counted, sharing)
         arrived = torch.arange(count, device=model.device) < _ARRIVED_SHARE * count
         estimated = self.guide.blocks_to_goal(torch.where(arrived[:, None], there, here), there[:, :size])
         distance = distance_loss(estimated, taken * ~arrived)
         losses = {"loss": prior + distance, "prior": prior, "distance": distance}
         if not self.guide.training:  # the best of several modes would flatter a prior that scatters them
             mean = (proposals.logits.softmax(-1)[..., None, None] * proposals.actions).sum(1, keepdim=True)
-            losses["prior"] = _errors(mean, actions, taken, self._weights())[0].sum(-1).mean()
+            losses["prior"] = (self.misses(mean - actions[:, None])[:, 0] * _weights(taken, lookahead)).sum(-1).mean()
         return losses
 
-    def _shifted(self, pairs: Tensor, rein: float) -> Tensor:
-        if not rein:
-            return pairs
-        size, scales = self.model.picture_dim, torch.full_like(pairs[0, 0], _REINED_STATE_NOISE)
-        scales[:size] = _REINED_PICTURE_NOISE * pairs[0, :, :size].std(0).mean()
-        return pairs + rein * scales * torch.randn_like(pairs[0]) * torch.rand_like(pairs[0, :, :1])
+    def gaps(self, furthest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The blocks to each goal. Near goals need the most precision."""
+        return 1 + (rng.random(len(furthest)) ** 1.5 * furthest).astype(np.int64)
 
-    def _weights(self) -> Tensor:
+    def varied(self, pairs: Pairs, rng: np.random.Generator) -> Pairs:
+        """What the guide learns from."""
+        if not self.config.stray:
+            return pairs
+        gaps, strayed = pairs.gaps.long().cpu().numpy(), self.strayed(pairs, rng)
+        # A far goal is vague: neither where the agent is in it nor its fine detail should change the way there.
+        vague = self.strays.draw(pairs.rows + gaps * self.model.frameskip, gaps > _NEAR_BLOCKS, rng)[0]
+        blur = _FAR_GOAL_NOISE * pairs.latents.std(0).mean() * (pairs.gaps[:, None] / _FAR_BLOCKS).clamp(max=1)
+        return strayed._replace(goals=pairs.goals + (vague + blur * torch.randn_like(vague)))
+
+    def strayed(self, pairs: Pairs, rng: np.random.Generator) -> Pairs:
+        """After an imagined slip. An absolute target glides back to the recorded one within a block."""
+        anchor, skip = self.model.anchor, self.model.frameskip
+        shifts, remedies = self.strays.draw(pairs.rows, True, rng)
+        offsets = (anchor(shifts) - anchor.bias) / anchor.scale
+        glide = torch.arange(1, skip + 1, device=shifts.device).repeat_interleave(self.model.action_dim) / skip
+        first = pairs.actions[:, 0] + torch.where(anchor.anchored, -glide * offsets, remedies)
+        actions = torch.cat([first[:, None], pairs.actions[:, 1:] - offsets[:, None]], 1)
+        return pairs._replace(latents=pairs.latents + shifts, actions=actions)
+
+    @cached_property
+    def strays(self) -> Strays:
+        return Strays(self.model, self.train, self.latents, self.optim)
+
+    def misses(self, errors: Tensor) -> Tensor:
+        """The size of each block's `errors` (..., A)."""
+        return (errors.square().mul(self.importance).mean(-1) + 1e-3).sqrt()
+
+    def _shifted(self, pairs: Pairs, rein: float) -> tuple[Tensor, Tensor]:
+        if not rein:
+            return pairs.latents, pairs.goals
+        size, scales = self.model.picture_dim, torch.full_like(pairs.latents[0], _REINED_STATE_NOISE)
+        scales[:size] = _REINED_PICTURE_NOISE * pairs.latents[:, :size].std(0).mean()
+        shifts = rein * scales * torch.randn_like(pairs.latents) * torch.rand_like(pairs.latents[:, :1])
+        return pairs.latents + shifts, pairs.goals + shifts
+
+    @cached_property
+    def importance(self) -> Tensor:
         """Among absolute actions, a joint that only trembles counts for less than one that moves."""
-        anchor = self.model.anchor
-        anchored = anchor.weight.abs().sum(0) > 0
-        weights = torch.where(anchored, anchor.scale / (anchor.scale * anchored).max().clamp(min=1e-9), 1).square()
+        scale, anchored = self.model.anchor.scale, self.model.anchor.anchored
+        weights = torch.where(anchored, scale / (scale * anchored).max().clamp(min=1e-9), 1).square()
         return weights / weights.mean()
 
 
@@ -132,27 +167,22 @@ def distance_loss(estimated: Tensor, taken: Tensor) -> Tensor:
     return (torch.where(error > 0, _EXPECTILE, 1 - _EXPECTILE) * error.square()).mean()
 
 
-def prior_loss(
-    proposals: Proposals, actions: Tensor, gaps: Tensor, sharing: float, importance: Tensor | float = 1
-) -> Tensor:
+def prior_loss(proposals: Proposals, misses: Tensor, gaps: Tensor, sharing: float) -> Tensor:
     """Only the nearest mode learns from a sample, so modes part ways instead of averaging.
 
-    `actions` (B, K, A) count for the `gaps` (B,) blocks before the goal. All modes get `sharing` of the loss,
+    `misses` (B, M, K) count for the `gaps` (B,) blocks before the goal. All modes get `sharing` of the loss,
     so that none is left unused.
     """
-    by_block, strays, weights = _errors(proposals.actions, actions, gaps, importance)
-    errors = by_block.sum(-1)
+    weights = _weights(gaps, misses.shape[2])
+    errors = (misses * weights[:, None]).sum(-1)
     least, nearest = errors.min(1)
-    samples = torch.arange(len(actions), device=actions.device)
+    samples = torch.arange(len(misses), device=misses.device)
     spreads = proposals.spreads[samples, nearest]
-    spread_loss = ((spreads.log() + strays.detach()[samples, nearest] / spreads) * weights).sum(-1).mean()
+    spread_loss = ((spreads.log() + misses.detach()[samples, nearest] / spreads) * weights).sum(-1).mean()
     side = F.cross_entropy(proposals.logits, nearest) + spread_loss
     return torch.lerp(least.mean(), errors.mean(), sharing) + _SIDE_WEIGHT * side
 
 
-def _errors(modes: Tensor, actions: Tensor, gaps: Tensor, importance: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
-    """Each mode's weighted and plain RMS error in each block (B, M, K), and the blocks' weights (B, K)."""
-    blocks = torch.arange(actions.shape[1], device=actions.device)
-    weights = F.normalize((blocks < gaps[:, None]) * _BLOCK_DISCOUNT**blocks, 1)
-    strays = ((modes - actions[:, None]).square().mul(importance).mean(-1) + 1e-3).sqrt()
-    return strays * weights[:, None], strays, weights
+def _weights(gaps: Tensor, lookahead: int) -> Tensor:
+    blocks = torch.arange(lookahead, device=gaps.device)
+    return F.normalize((blocks < gaps[:, None]) * _BLOCK_DISCOUNT**blocks, 1)

@@ -53,6 +53,11 @@ class Inputs:
             dict(zip(self.model.robot.cameras, self[rows], strict=True)), self.corpus.state_of(rows)
         )
 
+    def knocked_latents(self, rows: np.ndarray, setups: np.ndarray) -> Tensor:
+        each = zip(self.model.robot.cameras, self.model.encoders, self[rows], strict=True)
+        frames = {camera: encoder.knocked(images, torch.from_numpy(setups)) for camera, encoder, images in each}
+        return self.model.encode(frames, self.corpus.state_of(rows))
+
     def sample(self) -> list[Tensor]:
         count = min(_CALIBRATION_FRAMES, 4 * self.frames_per_pass)
         return self[self.train_rows[:: -(-len(self.train_rows) // count)]]

@@ -15,11 +15,12 @@ from vlwm.errors import require
 from vlwm.model.encoders import encoder_class
 from vlwm.model.encoders.base import ENCODERS
 from vlwm.runtime.console import note
+from vlwm.runtime.sampling import evenly
 
 _FINE_TUNING_RATE = 1 / 3
 _LEAST_UPDATES, _BLOCKS_PER_UPDATE = 1000, 3
-_BLOCK_SECONDS, _BLOCK_CHANGE = (0.1, 0.5), 0.15  # of the change in two seconds
-_GUIDE_SIZES = {"lookahead", "modes", "prior_width", "prior_depth", "distance_width", "distance_depth"}
+_BLOCK_SECONDS, _BLOCK_CHANGE = (0.35, 0.6), 0.15  # of the change in two seconds
+_GUIDE_SHAPE = {"imitate", "lookahead", "modes", "prior_width", "prior_depth", "distance_width", "distance_depth"}
 
 
 def configured(preset: str, given: Mapping[str, Any], begun: Mapping[str, Any] | None = None) -> RunConfig:
@@ -59,7 +60,7 @@ def configured(preset: str, given: Mapping[str, Any], begun: Mapping[str, Any] |
 
 def _for_fine_tuning(usual: RunConfig, typed: Mapping[str, Any]) -> RunConfig:
     old = checkpoint.load(typed["init"]).config
-    fixed = old.model.flat() | {name: value for name, value in old.guide.flat().items() if name in _GUIDE_SIZES}
+    fixed = old.model.flat() | {name: value for name, value in old.guide.flat().items() if name in _GUIDE_SHAPE}
     for name in fixed.keys() & typed.keys():
         require(typed[name] == fixed[name], f"{name} is {fixed[name]} in the model given by --init; leave it out.")
     has_guide = bool(typed.get("guide_ratio", old.guide.guide_ratio))
@@ -99,6 +100,10 @@ def _idle(config: RunConfig) -> dict[str, str]:
 
 def fitted_to(datasets: Sequence[Dataset], config: RunConfig, typed: Collection[str]) -> RunConfig:
     """With the block length that suits the data, and no more updates than so much data can use."""
+    if datasets[0].state is not None and config.model.encoder == "keypoints" and not config.optim.init:
+        config = config.updated(
+            **{name: value for name, value in _for_robots(datasets[0], config).items() if name not in typed}
+        )
     if "frameskip" not in typed and not config.optim.init and (steps := _block_length(datasets[0])):
         config = config.updated(frameskip=steps)
         note(f"A block is {steps} steps, {steps / (datasets[0].fps or 1):.2g} s.")
@@ -108,11 +113,28 @@ def fitted_to(datasets: Sequence[Dataset], config: RunConfig, typed: Collection[
     return config
 
 
+def _for_robots(dataset: Dataset, config: RunConfig) -> dict[str, Any]:
+    """The keypoints' recipe for recordings with the robot's own joints."""
+    most = {"perception_steps": 1800, "batch_size": 128, "guide_batch": 512, "prior_width": 128}
+    finer = config.model.image_size == 64 and min(dataset.frames(dataset.offsets[:1]).shape[1:3]) >= 96
+    return {name: min(value, config.flat()[name]) for name, value in most.items()} | {
+        "image_size": 96 if finer else config.model.image_size,
+        "keypoints": 5,
+        "knocked_share": 0.7,
+        "curriculum": False,
+        "imitate": True,
+        "stray": 0.6,
+        "modes": 1,
+        "samples": 8,
+        "caution": 4.0,
+    }
+
+
 def _block_length(dataset: Dataset) -> int | None:
     """The steps in which the picture changes noticeably, if the data says how long a step is."""
     if not dataset.fps or dataset.frame_stride > 1:
         return None
-    episodes = np.unique(np.linspace(0, len(dataset) - 1, 6).astype(int)).tolist()
+    episodes = evenly(len(dataset), 6).tolist()
     clips = [dataset.frames(dataset[episode].rows[:600], 16).float() for episode in episodes]
     longest = max(map(len, clips)) - 1
     least, most = (int(np.clip(round(s * dataset.fps), 1, min(100, max(1, longest // 6)))) for s in _BLOCK_SECONDS)

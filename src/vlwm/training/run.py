@@ -30,6 +30,7 @@ from vlwm.training.calibration import calibrate, fit_habits
 from vlwm.training.dashboards import dashboards
 from vlwm.training.dynamics import DynamicsStage
 from vlwm.training.guidance import GuideStage
+from vlwm.training.imitation import ImitationStage
 from vlwm.training.inputs import CachedFeatures, CameraEpisodes, Inputs
 from vlwm.training.latents import LatentTable
 from vlwm.training.lineage import inherited_split, provenance_of, robot_of
@@ -129,5 +130,6 @@ def prepare(
             stages.append(stage)
     stages.append(DynamicsStage(model, train, validation, inputs, latents if frozen else None))
     if model.guide is not None:
-        stages.append(GuideStage(model, train, validation, latents, stages[-1].steps))
+        fitting = ImitationStage if config.guide.imitate else GuideStage
+        stages.append(fitting(model, train, validation, latents, stages[-1].steps))
     return model, stages, (train, validation, latents if frozen or model.guide else None)

@@ -35,7 +35,7 @@ class Encoder(nn.Module):
 
     def __init__(self, config: ModelConfig, statistics: Statistics = IMAGENET) -> None:
         super().__init__()
-        self.size = config.image_size
+        self.size, self.latent_dim = config.image_size, config.latent_dim
         mean, std = torch.tensor(statistics)
         self.register_buffer("pixel_scale", 1 / (255 * std), persistent=False)
         self.register_buffer("pixel_shift", -mean / std, persistent=False)
@@ -73,6 +73,14 @@ class Encoder(nn.Module):
     def points(self, frames: Tensor) -> Tensor | None:
         """(N, K, 2): the places that it follows, if it has such, as x and y from 0 to 1. The report draws them."""
         return None
+
+    def things(self) -> Tensor:
+        """(latent_dim,): the numbers that are known to show things apart from the robot."""
+        return self.pixel_scale.new_zeros(self.latent_dim, dtype=torch.bool)
+
+    def knocked(self, frames: Tensor, setups: Tensor) -> Tensor:
+        """Prepared frames as a knocked camera would show them, the same for frames whose `setups` (N,) are equal."""
+        return frames
 
     def prepared(self, frames: Tensor) -> Tensor:
         """uint8 frames (N, H, W, 3) of any size, as `forward` takes them."""

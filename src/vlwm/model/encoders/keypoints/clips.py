@@ -28,6 +28,21 @@ def _median(frames: Tensor) -> Tensor:
     return picks[0]
 
 
+def _cut(episodes: Episodes, wanted: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Random clips of about `wanted` rows in all. Few episodes are cut again, each time from a step later."""
+    chosen = []
+    for phase in range(episodes.frameskip):
+        firsts = np.intersect1d(episodes.first_rows + phase, episodes.block_starts)
+        ends = episodes.last_rows(firsts) + 1
+        whole = (np.arange(first, end, episodes.frameskip) for first, end in zip(firsts, ends, strict=True))
+        clips = [clip for rows in whole for clip in np.array_split(rows, -(-len(rows) // _LONGEST_CLIP))]
+        for i in rng.permutation(len(clips)):
+            chosen.append(clips[i])
+            if (wanted := wanted - len(clips[i])) <= 0:
+                return chosen
+    return chosen
+
+
 @dataclass(frozen=True)
 class Pairs:
     """N pairs of images of one clip. The first M are a block apart, and the others any time."""
@@ -38,25 +53,19 @@ class Pairs:
     change: Tensor
     actions: Tensor
     """(M, 2, frameskip, A): the block before the first image, and the one after it."""
-    joints: Tensor | None
-    """(2, N, S), in each image."""
 
 
 class Clips:
     def __init__(self, episodes: Episodes, wanted: int, seed: int) -> None:
-        skip, firsts = episodes.frameskip, episodes.first_rows
-        whole = (np.arange(a, b + 1, skip) for a, b in zip(firsts, episodes.last_rows(firsts), strict=True))
-        clips = [clip for rows in whole for clip in np.array_split(rows, -(-len(rows) // _LONGEST_CLIP))]
-        clips = [clips[i] for i in np.random.default_rng(seed).permutation(len(clips))]
-        example = episodes.frames(firsts[:1])[0]
-        lengths = np.array([len(clip) for clip in clips])
-        lengths = lengths[: 1 + np.searchsorted(lengths.cumsum(), min(wanted, _MOST_BYTES // example.numel()))]
-        rows = np.concatenate(clips[: len(lengths)])
+        skip, example = episodes.frameskip, episodes.frames(episodes.first_rows[:1])[0]
+        clips = _cut(episodes, min(wanted, _MOST_BYTES // example.numel()), np.random.default_rng(seed))
+        rows, lengths = np.concatenate(clips), np.array([len(clip) for clip in clips])
         self.frames = example.new_empty(len(rows), *example.shape)
         for first in range(0, len(rows), _FRAMES_PER_READ):
             self.frames[first : first + _FRAMES_PER_READ] = episodes.frames(rows[first : first + _FRAMES_PER_READ])
         self.blocks = episodes.blocks(rows, 1)[:, 0].unflatten(1, (skip, -1))
-        self.joints = episodes.state(rows)
+        self.rows = rows
+        """The episodes' own numbers for the rows here."""
         self.firsts, self.lengths = np.repeat(lengths.cumsum() - lengths, lengths), np.repeat(lengths, lengths)
         self.clip_of = np.repeat(np.arange(len(lengths)), lengths)
         self.scenes = torch.stack([_median(clip) for clip in self.frames.split(lengths.tolist())])
@@ -79,8 +88,12 @@ class Clips:
         """A random row of each row's clip."""
         return self.firsts[rows] + torch.randint(1 << 30, rows.shape).numpy() % self.lengths[rows]
 
+    def shifted(self, rows: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """(*rows.shape, len(blocks)): the rows so many blocks later, or the clip's first or last."""
+        firsts = self.firsts[rows][..., None]
+        return (rows[..., None] + blocks).clip(firsts, firsts + self.lengths[rows][..., None] - 1)
+
     def pairs(self, rows: np.ndarray, adjacent: int) -> Pairs:
         later = np.append(rows[:adjacent] + 1, self.any_time(rows[adjacent:]))
         first, second = self.images(rows), self.images(later)
-        joints = None if self.joints is None else torch.stack([self._at(self.joints, at) for at in (rows, later)])
-        return Pairs(rows, first, second, difference(first, second), self.actions(rows[:adjacent]), joints)
+        return Pairs(rows, first, second, difference(first, second), self.actions(rows[:adjacent]))

@@ -17,7 +17,6 @@ WEIGHTS = {
     "inverse": 2.0,
     "coverage": 0.3,
     "continuity": 0.2,
-    "joints": 1.0,
     "holding": 0.2,
     "searching": 1.0,
     "template": 1.0,
@@ -38,7 +37,7 @@ def _mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / (weights.expand_as(values).sum() + 1e-6)
 
 
-def _miss(gaps: Tensor) -> Tensor:
+def miss(gaps: Tensor) -> Tensor:
     """A distance that levels off, so that a jump to a look-alike does not swamp fine errors."""
     return (10 * length(gaps)).log1p() / 10
 
@@ -76,7 +75,7 @@ class Seen:
         now, later = (back * first.directions[:, 1:]).sum(-1), (back * second.directions[:, 1:]).sum(-1)
         turning = _mean(1 - now, in_view[:, 1:]) + _mean(1 - later, calm * in_view[:, 1:])
         adjacent = len(self.pairs.actions)
-        drift = _miss(second.points - first.points)[:, 1:]
+        drift = miss(second.points - first.points)[:, 1:]
         if settled:  # any earlier, these would hold every direction constant
             drift = drift + 0.3 * length(second.directions - first.directions, 1e-3)[:, 1:]
             turning = turning + 0.5 * _mean(length(back - first.directions[:, 1:], 1e-3), in_view[:, 1:])
@@ -84,7 +83,7 @@ class Seen:
         reached = (reach @ cells.square(first.attention[:adjacent, 1:]) @ reach).flatten(2)
         return {
             "continuity": -_mean(((reached * second.attention[:adjacent, 1:]).sum(-1) + 1e-3).log(), used[1:]),
-            "following": _mean(_miss(self.warp.sources(warped.points) - first.points), in_view),
+            "following": _mean(miss(self.warp.sources(warped.points) - first.points), in_view),
             "turning": turning,
             "focus": focus,
             "stillness": _mean(drift[:adjacent], calm[:adjacent]),
@@ -152,15 +151,6 @@ class Control(nn.Module):
             / (length(move).mean() + 0.05),
             "inverse": (told - actions[:, 1].mean(1)).abs().mean(),
         }
-
-
-class Joints(nn.Linear):
-    """The agent and the glances tell a robot's own joints, and above all how they change."""
-
-    def loss(self, seen: Seen, joints: Tensor) -> Tensor:
-        told = [self(torch.cat([2 * sight.points[:, 0], sight.glances], 1)) for sight in (seen.first, seen.second)]
-        errors = torch.stack(told) - joints
-        return 0.3 * F.smooth_l1_loss(errors, 0 * errors) + F.smooth_l1_loss(errors[0], errors[1])
 
 
 class Objects(nn.Module):

@@ -9,10 +9,12 @@ from vlwm.model.encoders.directions import predictable_directions
 from vlwm.model.encoders.keypoints.clips import Clips
 from vlwm.model.encoders.keypoints.losses import perceptron
 from vlwm.model.encoders.keypoints.network import GLANCE_FEATURES, Network, Sight, length
-from vlwm.model.encoders.keypoints.views import degraded
+from vlwm.model.encoders.keypoints.views import Warp, degraded
 
 _LEAST_CONTROL, _LEAST_GLANCE_GAIN, _LEAST_GAP = 0.1, 0.2, 1.5  # the gap is in cells
-_FRAMES_PER_PASS = 64
+_FRAMES_PER_PASS, _RIDGE, _NEAR, _UNSURE = 64, 0.1, 0.3, 0.15
+PIXELS_PER_UNIT = 12
+"""Of a robot's latent."""
 
 
 @torch.no_grad()
@@ -78,3 +80,33 @@ def fit_latent(network: Network, before: Sight, after: Sight, actions: Tensor) -
     projection[chosen] = predictable_directions(first, actions, second, projection.shape[1])
     network.feature_mean.copy_(mean.float())
     network.projection.copy_(projection)
+
+
+@torch.no_grad()
+def fit_robot_latent(network: Network, clips: Clips, rows: np.ndarray, joints: Tensor | None) -> None:
+    """Places are measured from the landmark, so that a knock to the camera hardly shows.
+
+    A still camera gives the things, the hand, and the pose of the `joints` as the picture shows it. On one that rides
+    on the arm nothing is free of that pose, so it gives mixtures. All but the surest places are scaled down: a guide
+    that leaned on them would learn its few episodes by heart.
+    """
+    network.eval()
+    views = (clips.images(part) for part in np.array_split(rows, -(-len(rows) // _FRAMES_PER_PASS)))
+    features = torch.cat([network(degraded(Warp(x, len(x)).images(x))).features() for x in views]).cpu()
+    centred, each = features - features.mean(0), torch.eye(features.shape[1]) / PIXELS_PER_UNIT
+    places, directions = each[:-GLANCE_FEATURES].unflatten(0, (-1, 2, 2)).unbind(1)
+    places = places[:-1] - places[-1]
+
+    def widest(rows: Tensor) -> Tensor:
+        return torch.linalg.svd(centred @ rows.T, full_matrices=False).Vh @ rows
+
+    if joints is None:
+        sure = _NEAR * widest(places.flatten(0, 1))
+        others = [widest(torch.cat([*directions[:-1], each[-GLANCE_FEATURES:]]))]
+    else:
+        gram = centred.T @ centred + _RIDGE * len(centred) * torch.eye(len(each))
+        pose = widest(torch.linalg.solve(gram, centred.T @ joints.cpu()).T)
+        sure, others = places[:2].flatten(0, 1), [*places[2:], *directions[1:-1], pose]
+    projection = torch.cat([sure, _UNSURE * torch.cat(others)]).T
+    network.feature_mean.copy_(features.mean(0))
+    network.projection.copy_(F.pad(projection, (0, network.projection.shape[1] - projection.shape[1])))

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from vlwm.config import OptimConfig
 from vlwm.model.encoders.keypoints import selection
 from vlwm.model.encoders.keypoints.clips import Clips, difference
-from vlwm.model.encoders.keypoints.losses import WEIGHTS, Control, Joints, Objects, Seen
-from vlwm.model.encoders.keypoints.network import GLANCE_FEATURES, Network, Sight
+from vlwm.model.encoders.keypoints.losses import WEIGHTS, Control, Objects, Seen
+from vlwm.model.encoders.keypoints.network import Network, Sight
 from vlwm.model.encoders.keypoints.views import Warp, cluttered, degraded
 from vlwm.model.stage import Episodes, Stage, sample
 
@@ -88,20 +88,16 @@ class Discovery(_KeypointStage):
 class Refinement(_KeypointStage):
     name, settled = "perception", True
 
-    def __init__(self, discovery: Discovery, episodes: Episodes, optim: OptimConfig) -> None:
+    def __init__(self, discovery: Discovery, optim: OptimConfig) -> None:
         super().__init__(discovery.network, discovery.control, discovery.clips, optim.annealed(0.01))
         self.steps = max(1, optim.perception_steps - discovery.steps)
-        state = episodes.state(episodes.first_rows[:1])
-        self.joints = None if state is None else Joints(2 + GLANCE_FEATURES, state.shape[-1], device=state.device)
-        self.helpers = nn.ModuleList([self.control, *filter(None, [self.joints])])
+        self.helpers = nn.ModuleList([self.control])
         self.trained = nn.ModuleList([self.network, self.helpers])
 
     def terms(self, seen: Seen, progress: float) -> dict[str, Tensor]:
         pairs, pooled = seen.pairs, seen.cells.pooled
         change, foreground = pooled(pairs.change), pooled(difference(pairs.first, self.clips().backgrounds(pairs.rows)))
         terms = seen.consistency(settled=True) | self.control(seen, (change, change), 1.0)
-        if self.joints and pairs.joints is not None:
-            terms["joints"] = self.joints.loss(seen, pairs.joints)
         return terms | {"holding": seen.holding(foreground)}
 
     def finish(self) -> None:

@@ -1,7 +1,9 @@
 """Changes to images that a camera might make. None of them moves a colour far, as things may differ only in that."""
 
+import copy
 import math
 from functools import lru_cache
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -53,13 +55,26 @@ def degraded(images: Tensor) -> Tensor:
     return images.addcmul_(noise, _uniform(-0.02, 0.04, count, 1, 1, 1, like=images).clamp(min=0)).clamp_(0, 1)
 
 
+def _boxes(images: Tensor, least: float, most: float) -> Tensor:
+    """(N, 1, size, size): a box for each image, of a half-width between those, which may lie outside it."""
+    count, _, size, _ = images.shape
+    middles, halves = (_uniform(*span, count, 2, 1, like=images) for span in ((-1.1, 1.1), (least, most)))
+    columns, rows = (0.5 + (halves - (centres(size, images.device) - middles).abs()) * size / 2).clamp(0, 1).unbind(1)
+    return (rows[:, :, None] * columns[:, None])[:, None]
+
+
 def cluttered(images: Tensor) -> Tensor:
     """Most images get a small box of some colour or grey."""
-    count, _, size, _ = images.shape
-    middles, halves = (_uniform(*span, count, 2, 1, like=images) for span in ((-1.1, 1.1), (0.03, 0.14)))
-    columns, rows = (0.5 + (halves - (centres(size, images.device) - middles).abs()) * size / 2).clamp(0, 1).unbind(1)
-    colours, greys, vividness = (_uniform(0, 1, count, channels, 1, 1, like=images) for channels in (3, 1, 1))
-    return images.lerp(greys.lerp(colours, vividness.sqrt()), (rows[:, :, None] * columns[:, None])[:, None])
+    boxes = _boxes(images, 0.03, 0.14)
+    colours, greys, vividness = (_uniform(0, 1, len(images), channels, 1, 1, like=images) for channels in (3, 1, 1))
+    return images.lerp(greys.lerp(colours, vividness.sqrt()), boxes)
+
+
+def veiled(images: Tensor, others: Tensor, boxed: bool) -> Tensor:
+    """Other frames show through, upside down, so that no scene is learned by heart. In a box they may show wholly."""
+    shares, half = _uniform(0, 0.3, len(images), 1, 1, 1, like=images), len(images) // 2
+    others = torch.cat([others[:half, torch.randperm(3)], others[half:]])[torch.randperm(len(images))].flip(2)
+    return images.lerp(others, _boxes(images, 0.05, 0.3).maximum(shares) if boxed else shares)
 
 
 class Warp:
@@ -71,6 +86,11 @@ class Warp:
         self.turn = circle(angles)
         self.zoom = _uniform(0.93, 1.07, len(images), 1, 1, like=images)
         self.shift = _uniform(-0.12, 0.12, len(images), 1, 2, like=images)
+
+    def __getitem__(self, picks: Tensor) -> Self:
+        warp = copy.copy(self)
+        warp.turn, warp.zoom, warp.shift = self.turn[picks], self.zoom[picks], self.shift[picks]
+        return warp
 
     def images(self, images: Tensor) -> Tensor:
         axis = centres(images.shape[-1], images.device)[:, None]
