@@ -70,11 +70,9 @@ def cpu_suite(inputs):
         Case("busy: updates", "update of each stage", ("updates", {"path": f"{inputs}/small.h5"}), busy=True),
         Case("busy: a short training", "run", short, short, against="one thread", busy=True),
         Case("vlwm demo", "run", *[("cli", "demo --out OUT")] * 2, **release),
-        *(
-            Case(f"scale: {n} episodes", "run", ("train_on_videos", {"path": f"{inputs}/plain/{n}", "keep": n == 100}))
-            for n in (100, 1000)
-        ),
+        Case("scale: 100 episodes", "run", ("train_on_videos", {"path": f"{inputs}/plain/100", "keep": True})),
         *(case for times in (1, 10) for case in _features(inputs, times, "inspect convert score eval report")),
+        Case("scale: 1000 episodes", "run", ("train_on_videos", {"path": f"{inputs}/plain/1000", "keep": False})),
     ]
 
 
