@@ -210,7 +210,8 @@ def exported(frames, plans):
         agent.seed = seed
         agent.reset()
         gaps.append(float(np.abs(agent.plan(frame, goal) - actions[: model.frameskip]).max()))
-    return {"seconds": seconds, "units": 1, "notes": {"largest_difference": max(gaps)}}
+    notes = {"median_difference": np.median(gaps), "largest_difference": max(gaps)}
+    return {"seconds": seconds, "units": 1, "notes": notes | {"differences_over_1e-4": sum(g > 1e-4 for g in gaps)}}
 
 
 def collect(task, episodes):
