@@ -2,7 +2,8 @@
 # The commands behind the bundled models and the scores in docs/results.md. Every step resumes.
 #
 # Usage, from the repository's root: DEMOS=pusht_cchi_v7_replay.zarr recipes/run.sh STEP [TASK ...]
-# Steps, in order: data, bundled, scores, robustness, ablations, solvers; wild_data, wild; workbench, others, losses.
+# Steps, in order: data, bundled, scores, robustness, ablations, solvers; wild_data, wild; workbench, others, losses;
+# robots, which takes g1, pusht or arm.
 # Delete a folder of results/ to measure it anew.
 set -euo pipefail
 WORK=${WORK:-runs/recipes}
@@ -129,6 +130,28 @@ others() {
 
 losses() {
     python benchmarks/perception.py results/wild/losses.csv "$D/wild-pusht-small.h5" --perception-steps 1200
+}
+
+# The robots of docs/results.md. G1 names the folder of the G1-policy-train recordings.
+robots() {
+    case $1 in
+    g1)
+        vlwm train "$G1" --skip-broken --out "$WORK/g1"
+        python benchmarks/recordings.py "$WORK/g1" results/robots/g1-bottle.json --joints 7 13 \
+            --elsewhere "$D"/wild-{tworoom,pusht-replays,cube}.h5
+        ;;
+    pusht)
+        python benchmarks/demonstrations.py "$DEMOS" "$WORK/demonstrations"
+        recipes/archive.sh "$WORK/demonstrations" results/robots/pusht
+        ;;
+    arm)
+        [ -d "$D/arm" ] || python benchmarks/arm.py record "$D/arm"
+        vlwm train "$D/arm" --out "$WORK/arm"
+        vlwm train "$D/arm" --out "$WORK/arm-brief" --perception-steps 150 --steps 500
+        python benchmarks/arm_scores.py results/robots/arm-scores.jsonl "$WORK"/arm{,-brief}
+        .venv-lerobot/bin/python benchmarks/arm_rollout.py "$WORK/arm" | grep '^{' >results/robots/arm-rollouts.jsonl
+        ;;
+    esac
 }
 
 step=$1

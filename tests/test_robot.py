@@ -116,12 +116,12 @@ def test_at_the_goal_it_holds_still(robot):
     assert (agent.status.reached, agent.status.steps_to_goal) == (True, 0)
 
 
-@pytest.mark.parametrize("fault", ["covered", "noise", "elsewhere"])
+@pytest.mark.parametrize("fault", ["covered", "noise", "elsewhere", "recoloured"])
 def test_an_unfamiliar_frame_or_goal_is_refused(robot, fault):
     noise = np.random.default_rng(0).integers(256, size=(24, 32, 3), dtype=np.uint8)
-    strange = pictures(START) | {
-        "side": {"covered": noise // 64, "noise": noise, "elsewhere": pictures(START)["top"]}[fault]
-    }
+    usual = pictures(START)
+    faulty = {"covered": noise // 64, "noise": noise, "elsewhere": usual["top"]}
+    strange = usual | {"side": (faulty | {"recoloured": np.uint8(usual["side"] * [0.55, 0.8, 1])})[fault]}
     agent = Agent(robot)
     with pytest.raises(Unfamiliar, match="frame from side"):
         agent.act(strange, pictures(GOAL), state=START)

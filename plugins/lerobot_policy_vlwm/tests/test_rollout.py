@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
             position = action
         data.save_episode()
     data.finalize()
-    vlwm.train(folder / "data", folder / "run", device="cpu", steps=800, image_size=32)
+    vlwm.train(folder / "data", folder / "run", device="cpu", steps=800, image_size=32, perception_steps=600)
     for name, image in pictures(GOAL).items():
         Image.fromarray(image).save(folder / f"{name}.png")
     Image.fromarray(0 * image).save(folder / "black.png")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from vlwm.config import RunConfig
 from vlwm.model.encoders.backbone import BackboneEncoder, settings_file
 from vlwm.model.encoders.base import IMAGENET
+from vlwm.model.familiarity import Familiarity
 
 # Measured from the data, not learned. Models before format 3 lack them, and their initial values have no effect.
 _MEASURED = ("habits.", "familiarity.", "predictor.anchor.", "tolerance", "pace")
@@ -22,12 +23,15 @@ def model(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict
 
 def weights(saved: dict[str, Tensor], fresh: nn.Module) -> dict[str, Tensor]:
     """`saved`, with what later formats added taken from the `fresh` module that it is for."""
-    for name, encoder in fresh.named_modules():
+    for name, module in fresh.named_modules():
         prefix = f"{name}." * bool(name)
-        if isinstance(encoder, BackboneEncoder) and f"{prefix}pixel_scale" not in saved:
-            found = settings_file(encoder.name, "preprocessor_config.json")  # model 2 looked nowhere else
+        if isinstance(module, BackboneEncoder) and f"{prefix}pixel_scale" not in saved:
+            found = settings_file(module.name, "preprocessor_config.json")  # model 2 looked nowhere else
             mean, std = torch.tensor([found.get("image_mean", IMAGENET[0]), found.get("image_std", IMAGENET[1])])
             saved = saved | {f"{prefix}pixel_scale": 1 / (255 * std), f"{prefix}pixel_shift": -mean / std}
+        if isinstance(module, Familiarity) and (limits := saved.get(f"{prefix}limits")) is not None:
+            # A fault that a model was not calibrated for is never found.
+            saved = saved | {f"{prefix}limits": torch.cat([limits, module.limits[len(limits) :].to(limits)])}
     added = (*_MEASURED, *_CONV_STATISTICS, "mean_frame", "contrast")
     return {key: tensor for key, tensor in fresh.state_dict().items() if key.startswith(added)} | saved
 

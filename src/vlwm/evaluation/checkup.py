@@ -37,8 +37,9 @@ def train(
     `settings` change the preset by name, as in `steps=500`.
     """
     model, dataset, corpus = fit(data, out, preset, **settings)
-    caches = [camera[0] for camera in corpus.caches]
-    distributed.on_leader(lambda: _check(model, dataset, caches, Run.at(out)))
+    caches, run = [camera[0] for camera in corpus.caches], Run.at(out)
+    with run.writing():
+        distributed.on_leader(lambda: _check(model, dataset, caches, run))
     return model
 
 

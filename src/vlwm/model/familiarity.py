@@ -13,6 +13,7 @@ FAULTS = (
     "it is noise",
     "it is too blurred",
     "what the model follows is not in it",
+    "its colours are another scene's, or the white balance is far off",
 )
 
 
@@ -21,6 +22,7 @@ class Familiarity(nn.Module):
 
     examples: Tensor
     """The layouts of some training frames."""
+    example_tints: Tensor
     centre: Tensor
     whitening: Tensor
     limits: Tensor
@@ -28,6 +30,7 @@ class Familiarity(nn.Module):
     def __init__(self, latent_dim: int) -> None:
         super().__init__()
         self.register_buffer("examples", torch.zeros(EXAMPLES, 3 * _SIDE**2))
+        self.register_buffer("example_tints", torch.zeros(EXAMPLES, 3))
         self.register_buffer("centre", torch.zeros(latent_dim))
         self.register_buffer("whitening", torch.zeros(latent_dim, latent_dim))
         self.register_buffer("limits", torch.full((len(FAULTS),), torch.inf))
@@ -43,7 +46,14 @@ class Familiarity(nn.Module):
         roughness = (edges.mean((1, 2)).sqrt() + 0.1) / contrast
         distance = (2 - 2 * (layouts(frames) @ self.examples.T).amax(1)).clamp(min=0).sqrt()
         novelty = ((latents - self.centre) @ self.whitening).square().sum(1).sqrt()
-        return torch.stack([distance, 1 / contrast, roughness, 1 / roughness, novelty], 1)
+        discolouring = (tints(frames)[:, None] - self.example_tints).square().sum(2).amin(1).sqrt()
+        return torch.stack([distance, 1 / contrast, roughness, 1 / roughness, novelty, discolouring], 1)
+
+
+def tints(frames: Tensor) -> Tensor:
+    """(N, 3): each frame's mean colour, whatever its brightness."""
+    levels = (frames.float().mean(1).mean(1) + 1).log()
+    return levels - levels.mean(1, keepdim=True)
 
 
 def layouts(frames: Tensor) -> Tensor:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from vlwm.data.corpus import Segments
-from vlwm.model.familiarity import EXAMPLES, layouts
+from vlwm.model.familiarity import EXAMPLES, layouts, tints
 from vlwm.model.world_model import WorldModel
 from vlwm.runtime.sampling import evenly
 from vlwm.training.latents import LatentTable
 
 _PAIRS, _FRAMES = 20_000, 768
-_MARGINS = torch.tensor([1.2, 2.0, 1.6, 2.0, 2.3])  # for each fault, over validation frames' 99th percentile
+_MARGINS = torch.tensor([1.2, 2.0, 1.6, 2.0, 2.3, 2.0])  # for each fault, over validation frames' 99th percentile
 _REACHED_BLOCKS = 0.15
 
 
@@ -120,7 +120,9 @@ def _fit_familiarity(model: WorldModel, train: Segments, validation: Segments) -
         variances, axes = torch.linalg.eigh(torch.cat([latents, later]).cpu().T.cov())
         check.centre.copy_(latents.mean(0))
         check.whitening.copy_(axes / (variances + 0.05 * variances.mean() + 1e-12).sqrt())
-        check.examples.copy_(layouts(frames[np.linspace(0, len(frames) - 1, EXAMPLES).astype(int)]))
+        examples = frames[np.resize(evenly(len(frames), EXAMPLES), EXAMPLES)]
+        check.examples.copy_(layouts(examples))
+        check.example_tints.copy_(tints(examples))
         own = encoded(others)
         # What the encoder makes of a changed picture is not forgiven: a latent that strays cannot be planned from.
         pairs = ((frames, latents), (others, own), (_disturbed(others, rng), own))

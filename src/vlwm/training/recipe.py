@@ -115,7 +115,7 @@ def fitted_to(datasets: Sequence[Dataset], config: RunConfig, typed: Collection[
 
 def _for_robots(dataset: Dataset, config: RunConfig) -> dict[str, Any]:
     """The keypoints' recipe for recordings with the robot's own joints."""
-    most = {"perception_steps": 1800, "batch_size": 128, "guide_batch": 512, "prior_width": 128}
+    most = {"perception_steps": 2200, "batch_size": 128, "guide_batch": 512, "prior_width": 128}
     finer = config.model.image_size == 64 and min(dataset.frames(dataset.offsets[:1]).shape[1:3]) >= 96
     return {name: min(value, config.flat()[name]) for name, value in most.items()} | {
         "image_size": 96 if finer else config.model.image_size,
@@ -123,7 +123,7 @@ def _for_robots(dataset: Dataset, config: RunConfig) -> dict[str, Any]:
         "knocked_share": 0.7,
         "curriculum": False,
         "imitate": True,
-        "stray": 0.6,
+        "stray": 0.5,
         "modes": 1,
         "samples": 8,
         "caution": 4.0,

@@ -25,7 +25,7 @@ from vlwm.model.stage import Episodes, Stage, sample
 WEIGHTS = {"pointing": 1.0, "seeking": 1.0, "pose": 10.0, "landmark": 0.3, "foresight": 5.0, "focus": 0.1}
 _GROUPS, _GROUP, _SPAN = 12, 4, 18  # a group is frames of one clip, within so many blocks
 _PATH, _HORIZONS = np.arange(-9, 10), np.array([1, 2, 3, 4, 6, -1, -2, -4])
-_JOINT_NOISE, _FRAMES_PER_STEP, _MOST_OBSERVED = 0.3, 20, 3000
+_FRAMES_PER_STEP, _MOST_OBSERVED = 20, 3000
 
 
 class Reaching(Stage):
@@ -95,11 +95,11 @@ class Reaching(Stage):
         landmark = warp.targets(self.landmark.expand(len(rows), 1, 2))[:, 0]
         off_landmark = (100 * (sight.points[:, -1] - landmark).square().sum(1)).log1p()
         of_hand = self._hand_terms(sight, rows, warp, progress)
+        scatter = -((cells.around(sight.points, 1.5) * attention).sum(-1) + 1e-3).log().mean()
         return {name: (not self.rides) * term for name, term in of_hand.items()} | {
             "landmark": (off_landmark - ((cells.around(landmark, 1.2) * attention[:, -1]).sum(-1) + 1e-3).log()).mean(),
             "foresight": self._foresight(shown.features() / selection.PIXELS_PER_UNIT, rows),
-            "focus": -ramp(progress, 0.15, 0.5)
-            * ((cells.around(sight.points, 1.5) * attention).sum(-1) + 1e-3).log().mean(),
+            "focus": ramp(progress, 0.15, 0.5) * scatter,
         }
 
     def _hand_terms(self, sight: Sight, rows: np.ndarray, warp: Warp, progress: float) -> dict[str, Tensor]:
@@ -117,19 +117,17 @@ class Reaching(Stage):
         return terms | {"pose": F.smooth_l1_loss(errors, torch.zeros_like(errors), beta=0.2)}
 
     def _foresight(self, features: Tensor, rows: np.ndarray) -> Tensor:
-        """A frame and a later one tell how the joints move. Exact joints would give much of that away."""
-        now, later = (torch.triu_indices(_GROUP, _GROUP, 1)[:, None] + _GROUP * torch.arange(_GROUPS)[:, None]).flatten(
-            1
-        )
-        joints = self._joints_at(rows)[now]
-        joints = joints + _JOINT_NOISE * torch.randn_like(joints)
-        inputs = torch.cat([features[now], features[later], features[later] - features[now], joints], 1)
-        told, doubt = self.foresight(inputs).chunk(2, 1)
-        moves = torch.cat(
-            [(self._moves(rows) / self.usual_moves).flatten(1), self.clips.actions(rows)[:, 1].mean(1)], 1
-        )
+        """A frame and a later one tell how the joints move.
+
+        The joints themselves are given, or the points would settle for showing them, from a finger or a shadow.
+        """
+        pairs = torch.triu_indices(_GROUP, _GROUP, 1)[:, None] + _GROUP * torch.arange(_GROUPS)[:, None]
+        now, later = pairs.flatten(1)
+        inputs = [features[now], features[later], features[later] - features[now], self._joints_at(rows)[now]]
+        told, doubt = self.foresight(torch.cat(inputs, 1)).chunk(2, 1)
+        moves = [(self._moves(rows) / self.usual_moves).flatten(1), self.clips.actions(rows)[:, 1].mean(1)]
         doubt = F.softplus(doubt) + 0.1
-        return ((told - moves[now]).abs() / doubt + doubt.log()).mean()
+        return ((told - torch.cat(moves, 1)[now]).abs() / doubt + doubt.log()).mean()
 
     def finish(self) -> None:
         rows = np.sort(sample(self.clips.starts, min(_MOST_OBSERVED, 8 * self.steps)))

@@ -12,7 +12,8 @@ from vlwm.model.encoders.keypoints.network import GLANCE_FEATURES, Network, Sigh
 from vlwm.model.encoders.keypoints.views import Warp, degraded
 
 _LEAST_CONTROL, _LEAST_GLANCE_GAIN, _LEAST_GAP = 0.1, 0.2, 1.5  # the gap is in cells
-_FRAMES_PER_PASS, _RIDGE, _NEAR, _UNSURE = 64, 0.1, 0.3, 0.15
+_FRAMES_PER_PASS, _RIDGE = 64, 0.1
+_RIDING_SCALE, _UNSURE_SCALE = 0.7, 0.15
 PIXELS_PER_UNIT = 12
 """Of a robot's latent."""
 
@@ -101,12 +102,12 @@ def fit_robot_latent(network: Network, clips: Clips, rows: np.ndarray, joints: T
         return torch.linalg.svd(centred @ rows.T, full_matrices=False).Vh @ rows
 
     if joints is None:
-        sure = _NEAR * widest(places.flatten(0, 1))
+        sure = _RIDING_SCALE * widest(places.flatten(0, 1))
         others = [widest(torch.cat([*directions[:-1], each[-GLANCE_FEATURES:]]))]
     else:
         gram = centred.T @ centred + _RIDGE * len(centred) * torch.eye(len(each))
         pose = widest(torch.linalg.solve(gram, centred.T @ joints.cpu()).T)
         sure, others = places[:2].flatten(0, 1), [*places[2:], *directions[1:-1], pose]
-    projection = torch.cat([sure, _UNSURE * torch.cat(others)]).T
+    projection = torch.cat([sure, _UNSURE_SCALE * torch.cat(others)]).T
     network.feature_mean.copy_(features.mean(0))
     network.projection.copy_(F.pad(projection, (0, network.projection.shape[1] - projection.shape[1])))
