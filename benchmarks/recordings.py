@@ -1,4 +1,4 @@
-"""A run on a real robot's recordings: the error of some joints, the limits, and what the agent refuses.
+"""A run on a real robot's recordings: the error of some joints, the limits, what the agent refuses, and its export.
 
 Usage: python benchmarks/recordings.py RUN OUT.json --joints FIRST LAST --elsewhere DATA ...
 `--elsewhere` names datasets of other scenes.
@@ -6,8 +6,11 @@ Usage: python benchmarks/recordings.py RUN OUT.json --joints FIRST LAST --elsewh
 
 import argparse
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnxruntime
+import torch
 from PIL import Image
 
 import vlwm
@@ -59,7 +62,23 @@ def safety(run, elsewhere):
     low, high, step = (limit.numpy() for limit in (model.action_low, model.action_high, model.habits.step))
     changes = np.abs(np.diff(plans, axis=1, prepend=state.clip(low, high)[:, None]))
     past = ((plans < low) | (plans > high) | (changes > step)).any((1, 2))
-    return {"plans past a limit": [int(past.sum()), len(plans)], "refused": refused}
+    return {"plans past a limit": [int(past.sum()), len(plans)], "refused": refused} | exported(
+        model, frames, goals, state
+    )
+
+
+def exported(model, frames, goals, state):
+    """How far the ONNX file's actions are from torch's, on the same noise."""
+    with TemporaryDirectory() as folder:
+        session = onnxruntime.InferenceSession(vlwm.export(model, f"{folder}/a.onnx", unfamiliar="act"))
+    agent = vlwm.Agent(model, precision="float32", unfamiliar="act")
+    wanted = agent.plan(frames, goals, state)  # a batch, so in plain torch
+    noise = torch.randn(agent.planner.noise_shape, generator=torch.Generator().manual_seed(agent.seed)).numpy()
+    fixed = {"noise": noise, "last_action": np.full(model.action_dim, np.nan, np.float32), "steps_left": np.array(0)}
+    inputs = ({"frame": f, "goal": g, "state": s, **fixed} for f, g, s in zip(frames, goals, state, strict=True))
+    found = np.stack([session.run(["actions"], each)[0][: model.frameskip] for each in inputs])
+    gaps = np.abs(found - wanted).max((1, 2))
+    return {"onnx": {"within 1e-4": [int((gaps <= 1e-4).sum()), len(gaps)], "largest difference": float(gaps.max())}}
 
 
 if __name__ == "__main__":

@@ -119,10 +119,12 @@ class Reaching(Stage):
     def _foresight(self, features: Tensor, rows: np.ndarray) -> Tensor:
         """A frame and a later one tell how the joints move.
 
-        The joints themselves are given, or the points would settle for showing them, from a finger or a shadow.
+        The joints themselves are given, or the points would settle for showing them, from a finger or a shadow. For
+        the same reason a camera that rides is not shown the later frame.
         """
         pairs = torch.triu_indices(_GROUP, _GROUP, 1)[:, None] + _GROUP * torch.arange(_GROUPS)[:, None]
         now, later = pairs.flatten(1)
+        later = now if self.rides else later
         inputs = [features[now], features[later], features[later] - features[now], self._joints_at(rows)[now]]
         told, doubt = self.foresight(torch.cat(inputs, 1)).chunk(2, 1)
         moves = [(self._moves(rows) / self.usual_moves).flatten(1), self.clips.actions(rows)[:, 1].mean(1)]
