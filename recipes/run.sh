@@ -147,8 +147,7 @@ robots() {
     arm)
         [ -d "$D/arm" ] || python benchmarks/arm.py record "$D/arm"
         vlwm train "$D/arm" --out "$WORK/arm"
-        vlwm train "$D/arm" --out "$WORK/arm-brief" --perception-steps 150 --steps 500
-        python benchmarks/arm_scores.py results/robots/arm-scores.jsonl "$WORK"/arm{,-brief}
+        python benchmarks/arm_scores.py results/robots/arm-scores.jsonl "$WORK/arm"
         .venv-lerobot/bin/python benchmarks/arm_rollout.py "$WORK/arm" | grep '^{' >results/robots/arm-rollouts.jsonl
         ;;
     esac
