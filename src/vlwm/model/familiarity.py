@@ -22,7 +22,8 @@ class Familiarity(nn.Module):
 
     examples: Tensor
     """The layouts of some training frames."""
-    example_tints: Tensor
+    tint: Tensor
+    """Their mean one, so that a model of many scenes takes any colour."""
     centre: Tensor
     whitening: Tensor
     limits: Tensor
@@ -30,7 +31,7 @@ class Familiarity(nn.Module):
     def __init__(self, latent_dim: int) -> None:
         super().__init__()
         self.register_buffer("examples", torch.zeros(EXAMPLES, 3 * _SIDE**2))
-        self.register_buffer("example_tints", torch.zeros(EXAMPLES, 3))
+        self.register_buffer("tint", torch.zeros(3))
         self.register_buffer("centre", torch.zeros(latent_dim))
         self.register_buffer("whitening", torch.zeros(latent_dim, latent_dim))
         self.register_buffer("limits", torch.full((len(FAULTS),), torch.inf))
@@ -46,7 +47,7 @@ class Familiarity(nn.Module):
         roughness = (edges.mean((1, 2)).sqrt() + 0.1) / contrast
         distance = (2 - 2 * (layouts(frames) @ self.examples.T).amax(1)).clamp(min=0).sqrt()
         novelty = ((latents - self.centre) @ self.whitening).square().sum(1).sqrt()
-        discolouring = (tints(frames)[:, None] - self.example_tints).square().sum(2).amin(1).sqrt()
+        discolouring = (tints(frames) - self.tint).square().sum(1).sqrt()
         return torch.stack([distance, 1 / contrast, roughness, 1 / roughness, novelty, discolouring], 1)
 
 

@@ -120,9 +120,8 @@ def _fit_familiarity(model: WorldModel, train: Segments, validation: Segments) -
         variances, axes = torch.linalg.eigh(torch.cat([latents, later]).cpu().T.cov())
         check.centre.copy_(latents.mean(0))
         check.whitening.copy_(axes / (variances + 0.05 * variances.mean() + 1e-12).sqrt())
-        examples = frames[np.resize(evenly(len(frames), EXAMPLES), EXAMPLES)]
-        check.examples.copy_(layouts(examples))
-        check.example_tints.copy_(tints(examples))
+        check.examples.copy_(layouts(frames[np.resize(evenly(len(frames), EXAMPLES), EXAMPLES)]))
+        check.tint.copy_(tints(frames).mean(0))
         own = encoded(others)
         # What the encoder makes of a changed picture is not forgiven: a latent that strays cannot be planned from.
         pairs = ((frames, latents), (others, own), (_disturbed(others, rng), own))
