@@ -51,7 +51,7 @@ def test_probes_read_what_is_in_the_frames_and_not_noise(run_folder, tworoom, tm
 
 def test_the_decoder_learns_from_other_episodes_and_draws_the_dot(run_folder, model, tworoom, tmp_path, monkeypatch):
     reads, frames = [], Dataset.frames
-    monkeypatch.setattr(Dataset, "frames", lambda self, rows, *rest: reads.append(rows) or frames(self, rows, *rest))
+    monkeypatch.setattr(Dataset, "frames", lambda self, rows, size=None: reads.append(rows) or frames(self, rows, size))
     options = {"decoder_steps": 300, "decoder_size": 16, "out": tmp_path}
     imagined = vlwm.imagine(run_folder, **options)
     test = eligible_episodes(tworoom, model.provenance, "test")
